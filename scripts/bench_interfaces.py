@@ -12,8 +12,8 @@ import trio
 
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
 from mastrad.library import open_app
+from mastrad.project.discovery import discover
 from scripts.bench import workbench
 from tests.support.project import agent
 from tests.support.provider import call, says

@@ -1,7 +1,7 @@
 """Prints docs/methods.md from the method table."""
 
 from mastrad.api import methods
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 
 HEAD = """\
 # Methods

@@ -1,19 +1,12 @@
 """Turns a folder of LLM agents into a supervised, long-running service."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from mastrad.core import __version__
+from mastrad.core import __version__, lazy_exports
 
 if TYPE_CHECKING:
     from mastrad.agent.definition import Agent as Agent
     from mastrad.agent.definition import agent_config as agent_config
-    from mastrad.agent.memory.definition import Memory as Memory
-    from mastrad.agent.processors.definition import Processor as Processor
-    from mastrad.agent.processors.definition import Tripwire as Tripwire
-    from mastrad.agent.scorers.definition import scorer as scorer
-    from mastrad.agent.skills.definition import Skill as Skill
-    from mastrad.app.schedules.definition import Schedule as Schedule
     from mastrad.client import AsyncClient as AsyncClient
     from mastrad.client import Client as Client
     from mastrad.core.attachments import Attachment as Attachment
@@ -22,6 +15,12 @@ if TYPE_CHECKING:
     from mastrad.core.messages import Message as Message
     from mastrad.core.results import RunResult as RunResult
     from mastrad.library import Mastra as Mastra
+    from mastrad.memory.definition import Memory as Memory
+    from mastrad.processors.definition import Processor as Processor
+    from mastrad.processors.definition import Tripwire as Tripwire
+    from mastrad.schedules.definition import Schedule as Schedule
+    from mastrad.scorers.definition import scorer as scorer
+    from mastrad.skills.definition import Skill as Skill
     from mastrad.tools.definition import tool as tool
     from mastrad.workflow.context import WorkflowContext as WorkflowContext
     from mastrad.workflow.steps import StepFailed as StepFailed
@@ -45,8 +44,8 @@ _MODULES = {
     "Mastra": "library",
     "MastradError": "core.errors",
     "Message": "core.messages",
-    "Processor": "agent.processors.definition",
-    "Tripwire": "agent.processors.definition",
+    "Processor": "processors.definition",
+    "Tripwire": "processors.definition",
     "RunContext": "core.context",
     "RunResult": "core.results",
     "CommandResult": "workspace.providers",
@@ -54,26 +53,21 @@ _MODULES = {
     "Filesystem": "workspace.providers",
     "FilesystemProvider": "workspace.providers",
     "MastraEditor": "workspace.providers",
-    "Memory": "agent.memory.definition",
+    "Memory": "memory.definition",
     "Sandbox": "workspace.providers",
     "SandboxGone": "workspace.providers",
     "SandboxProvider": "workspace.providers",
-    "Schedule": "app.schedules.definition",
-    "Skill": "agent.skills.definition",
+    "Schedule": "schedules.definition",
+    "Skill": "skills.definition",
     "StepFailed": "workflow.steps",
     "WorkflowContext": "workflow.context",
     "Workspace": "workspace.definition",
     "WorkspaceRef": "workspace.definition",
     "agent_config": "agent.definition",
-    "scorer": "agent.scorers.definition",
+    "scorer": "scorers.definition",
     "tool": "tools.definition",
 }
 
 __all__ = ["__version__"]
 __all__ += _MODULES
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'mastrad' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mastrad.{_MODULES[name]}"), name)
+__getattr__ = lazy_exports(__name__, _MODULES)

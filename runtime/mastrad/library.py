@@ -12,13 +12,13 @@ import trio
 
 from mastrad import api
 from mastrad.actors.supervisor import open_nursery
-from mastrad.app.project import Project, Registry, from_code
-from mastrad.app.runtime import Runtime, open_runtime
 from mastrad.client.caller import Caller
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Nowhere
 from mastrad.core.home import Home, StrPath
 from mastrad.core.problems import Problems
+from mastrad.project.project import Project, Registry, from_code
+from mastrad.runtime import Runtime, open_runtime
 
 log = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ import pytest
 import trio
 
 from mastrad import Agent, MastradError, Memory, scorer
-from mastrad.agent.scorers import service
 from mastrad.cli.cases import read_cases
 from mastrad.processors import LimitInput, Redact
+from mastrad.scorers import service
 from mastrad.testing import ScriptedModel, open_project
 from tests.support.project import ROOT, agent, eventually
 from tests.support.provider import Gate, Refusal, call, says

@@ -5,7 +5,7 @@ import pytest
 from mastrad import Memory, Skill
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
+from mastrad.project.discovery import discover
 from mastrad.testing import ScriptedModel, open_project
 from mastrad.testing import call as scripted_call
 from tests.support.project import ROOT, agent, eventually

@@ -293,12 +293,13 @@ def test_a_stored_agent_runs_with_no_daemon_but_never_on_broken_settings(project
 
 def test_a_project_imports_neither_the_editor_nor_schedules_until_it_uses_them(project):
     code = """if True:
-        import sys, trio, mastrad.daemon, mastrad.discovery
+        import sys, trio, mastrad.daemon, mastrad.project.discovery
         from mastrad.core.home import Home
         from mastrad.core.problems import Problems
         from mastrad.library import open_app
+        from mastrad.project.discovery import discover
         async def main():
-            async with open_app(mastrad.discovery.discover(Home.find(None), Problems())) as app:
+            async with open_app(discover(Home.find(None), Problems())) as app:
                 await app.run("main", "Hi")
         trio.run(main)
         print(*sys.modules)

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from mastrad.build.contents import gather
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
+from mastrad.project.build.contents import gather
 from tests.support.project import agent, eventually
 from tests.support.provider import call
 

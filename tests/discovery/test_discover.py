@@ -3,7 +3,7 @@ import pytest
 from mastrad import Agent, Mastra
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
+from mastrad.project.discovery import discover
 from tests.support.project import agent
 
 CONFIG = "agents/main/config.py"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mastrad.core.problems import ConfigError
-from mastrad.discovery.front_matter import read_front_matter
+from mastrad.project.discovery.front_matter import read_front_matter
 
 
 def read(text):

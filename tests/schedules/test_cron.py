@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mastrad.app.schedules.cron import Cron
 from mastrad.core.convert import Invalid
+from mastrad.schedules.cron import Cron
 
 ZONES = ["UTC", "Europe/Paris", "America/Santiago", "Australia/Adelaide", "Asia/Kathmandu"]
 CHANGES = ["2027-03-28", "2027-10-31", "2027-04-04", "2027-09-05", "2027-10-03"]

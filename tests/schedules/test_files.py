@@ -2,7 +2,7 @@ import pytest
 
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
+from mastrad.project.discovery import discover
 from tests.support.project import agent, eventually
 
 OWN, TOP = "agents/main/schedules/a.md", "schedules/a.md"

@@ -14,8 +14,8 @@ from mastrad.actors.supervisor import ChildSpec
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
 from mastrad.daemon.scheduler import keep_schedules
-from mastrad.discovery import discover
 from mastrad.library import open_app
+from mastrad.project.discovery import discover
 from mastrad.store.schedules import ScheduleStore
 from tests.support.project import agent
 from tests.support.provider import Gate, call, says

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from mastrad import MastradError
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
+from mastrad.project.discovery import discover
 from mastrad.testing import ScriptedModel, open_project
 from mastrad.testing import call as scripted_call
 from mastrad.tools.definition import SAFE_NAME

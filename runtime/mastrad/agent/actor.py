@@ -7,11 +7,11 @@ import trio
 from mastrad.actors.supervisor import ChildSpec
 from mastrad.agent.job import Job
 from mastrad.agent.loop import converse
-from mastrad.agent.processors.inbound import screen_input
 from mastrad.agent.run import Host
 from mastrad.core.context import current_run_id
 from mastrad.core.errors import MastradError, describe, leaves
 from mastrad.core.results import RunResult
+from mastrad.processors.inbound import screen_input
 from mastrad.tools.invoke import ThreadPool
 
 log = logging.getLogger(__name__)

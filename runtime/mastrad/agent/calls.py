@@ -10,17 +10,17 @@ import attrs
 import trio
 
 from mastrad.agent import approval
-from mastrad.agent.blueprint import Subagent
 from mastrad.agent.delegation import delegate
 from mastrad.agent.functions import call_function
 from mastrad.agent.history import unknown_effect
 from mastrad.agent.job import Job
 from mastrad.agent.plan import Toolbox
-from mastrad.agent.processors.inbound import screen_result
+from mastrad.agent.spec import Subagent
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import suggest
 from mastrad.core.events import Answer, Asking, ToolCall, ToolStart
 from mastrad.core.messages import Call, ToolResult
+from mastrad.processors.inbound import screen_result
 from mastrad.tools.definition import Tool
 
 MAX_CALLS = 256

@@ -7,14 +7,14 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.blueprint import WORKFLOW, Blueprint
 from mastrad.agent.definition import Agent, Function, tools_by_key
-from mastrad.agent.processors.checks import check_processors
+from mastrad.agent.spec import WORKFLOW, Blueprint
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Place, Problems
 from mastrad.models.base import Model
 from mastrad.models.catalog import Catalog, UnknownModel
+from mastrad.processors.checks import check_processors
 from mastrad.tools.definition import Tool, make_tool, place_of
 from mastrad.tools.mcp.definition import check_grants
 from mastrad.workspace.catalog import WorkspaceCatalog, bind
@@ -60,7 +60,7 @@ def check_agent(
     workspace = bind(catalogs.workspaces, agent.workspace, agent.seeds, address, place, problems)
     skills: Any = agent.skills or None
     if skills and not callable(skills):
-        from mastrad.agent.skills.checks import check_skills
+        from mastrad.skills.checks import check_skills
 
         skills = check_skills(skills, address, () if callable(tools) else tools, place, problems)
         if workspace and skills:
@@ -75,12 +75,12 @@ def check_agent(
             check_judge(guard.model, agent, catalog, guard.place, problems)
     scorers: tuple[Any, ...] = ()
     if agent.scorers:
-        from mastrad.agent.scorers.checks import check_scorers
+        from mastrad.scorers.checks import check_scorers
 
         scorers = check_scorers(agent, catalog, problems)
     mcp, memory = check_grants(agent.mcp, catalogs.mcp, place, problems), None
     if agent.memory is not None:
-        from mastrad.agent.memory.checks import check_memory
+        from mastrad.memory.checks import check_memory
 
         memory = check_memory(agent, catalog, problems)
     return Blueprint(

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
-from mastrad.agent.memory.definition import Memory
-from mastrad.agent.processors.definition import Processors
-from mastrad.agent.skills.definition import Skill
 from mastrad.core.context import RunContext
 from mastrad.core.problems import Place, caller
+from mastrad.memory.definition import Memory
 from mastrad.models.base import ModelChoice
+from mastrad.processors.definition import Processors
+from mastrad.skills.definition import Skill
 from mastrad.workspace.definition import Workspace, WorkspaceRef
 
 T = TypeVar("T")

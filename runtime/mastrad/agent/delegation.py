@@ -1,7 +1,7 @@
 """Hands a task to a sub-agent: the same letter, to the same kind of mailbox, as a client's run."""
 
-from mastrad.agent.blueprint import Subagent
 from mastrad.agent.job import Job
+from mastrad.agent.spec import Subagent
 from mastrad.core.messages import Call, Message, ToolResult
 from mastrad.core.options import RunOptions
 

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
-from mastrad.agent.blueprint import Blueprint
-from mastrad.agent.processors.definition import Hook
 from mastrad.agent.progress import Progress
 from mastrad.agent.run import Run
+from mastrad.agent.spec import Blueprint
 from mastrad.core import events
 from mastrad.core.context import RunContext
 from mastrad.core.convert import converter
@@ -26,6 +25,7 @@ from mastrad.core.results import (
     Status,
     Waiting,
 )
+from mastrad.processors.definition import Hook
 from mastrad.tools.invoke import ThreadPool
 
 if TYPE_CHECKING:

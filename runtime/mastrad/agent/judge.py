@@ -15,7 +15,7 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import Aside
 from mastrad.core.messages import AnyMessage, Message
 from mastrad.core.options import RunOptions
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 from mastrad.models import retry
 from mastrad.models.base import Model, ModelRequest, unheard
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from mastrad.agent import checks
-from mastrad.agent.blueprint import Subagent
 from mastrad.agent.definition import Function
 from mastrad.agent.history import project
 from mastrad.agent.job import Job
+from mastrad.agent.spec import Subagent
 from mastrad.core.errors import MastradError, redact, suggest
 from mastrad.core.messages import Message
 from mastrad.core.problems import Place, Problems
@@ -19,7 +19,7 @@ from mastrad.tools.definition import Tool, make_tool, place_of
 from mastrad.tools.invoke import UserCodeError, invoke
 
 if TYPE_CHECKING:
-    from mastrad.agent.memory.past import Past
+    from mastrad.memory.history import Past
 
 Toolbox = Mapping[str, Tool | Subagent]
 
@@ -69,15 +69,15 @@ async def make_plan(job: Job) -> Plan:
     if agent.mcp:
         tools = await job.run.host.mcp.tools(agent.mcp) | tools
     if agent.skills:
-        from mastrad.agent.skills.tools import offer_skills
+        from mastrad.skills.tools import offer_skills
 
         system, skill_tools = await offer_skills(job, system, _ask)
         tools |= skill_tools
     chosen = [models.get(name, agent.catalog) for name in names]
     past, reminders = None, list[Message]()
     if agent.memory:
-        from mastrad.agent.memory.past import load_past
-        from mastrad.agent.memory.reminders import remind
+        from mastrad.memory.history import load_past
+        from mastrad.memory.reminders import remind
 
         if job.run.thread and not job.parent:
             past = await load_past(

@@ -8,7 +8,7 @@ import trio
 
 from mastrad.actors.bus import Bus
 from mastrad.actors.queues import Ticket
-from mastrad.agent.blueprint import Roster
+from mastrad.agent.spec import Roster
 from mastrad.core import events
 from mastrad.models.catalog import Models
 from mastrad.store.journal import Journal
@@ -19,7 +19,7 @@ from mastrad.workspace.service import Workspaces
 
 if TYPE_CHECKING:
     from mastrad.agent.job import Job
-    from mastrad.agent.scorers.service import Scoring
+    from mastrad.scorers.service import Scoring
 
 
 @attrs.define

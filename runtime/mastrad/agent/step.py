@@ -2,13 +2,13 @@
 
 from mastrad.agent.job import Job
 from mastrad.agent.plan import Plan
-from mastrad.agent.processors.calling import Tripped
-from mastrad.agent.processors.inbound import screen_request
-from mastrad.agent.processors.outbound import Screen
 from mastrad.core.events import ReasoningDelta, Retry, StepStart, TextDelta
 from mastrad.core.messages import Reply
 from mastrad.models import retry
 from mastrad.models.base import Emit, ModelError, Remedy
+from mastrad.processors.calling import Tripped
+from mastrad.processors.inbound import screen_request
+from mastrad.processors.outbound import Screen
 
 
 async def ask_model(job: Job, plan: Plan) -> Reply:

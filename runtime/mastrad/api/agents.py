@@ -4,17 +4,17 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.blueprint import Blueprint, Roster
+from mastrad.agent.spec import Blueprint, Roster
 from mastrad.api.starting import start_run
 from mastrad.api.table import NoParams, method
 from mastrad.api.validators import not_empty, short_name
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import JsonObject
 from mastrad.core.errors import MastradError, no_memory, suggest
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message
 from mastrad.core.options import RunOptions
 from mastrad.core.results import RunResult
+from mastrad.runtime import Runtime
 
 
 @attrs.frozen

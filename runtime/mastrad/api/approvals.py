@@ -7,11 +7,11 @@ import attrs
 from mastrad.api.starting import to_the_end
 from mastrad.api.table import method
 from mastrad.api.validators import PAGE_SIZE
-from mastrad.app import resuming
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import converter
 from mastrad.core.events import Sink
 from mastrad.core.results import RunResult
+from mastrad.runs import resuming
+from mastrad.runtime import Runtime
 
 BATCH = 200
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from mastrad import wire
 from mastrad.api.table import NoParams, method, methods
-from mastrad.app.runtime import Runtime
 from mastrad.core import __version__
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
+from mastrad.runtime import Runtime
 
 
 @method("daemon.info")

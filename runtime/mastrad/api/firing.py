@@ -7,10 +7,10 @@ from typing import Any
 import trio
 
 from mastrad.api.table import dispatch
-from mastrad.app.runtime import Runtime
-from mastrad.app.schedules.definition import Appointment
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Nowhere
+from mastrad.runtime import Runtime
+from mastrad.schedules.definition import Appointment
 from mastrad.tools.invoke import UserCodeError, invoke
 
 INPUT_TIMEOUT = 60.0

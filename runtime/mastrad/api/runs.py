@@ -7,12 +7,12 @@ import attrs
 from mastrad.api.starting import to_the_end
 from mastrad.api.table import method
 from mastrad.api.validators import PAGE_SIZE, POSITION
-from mastrad.app.resuming import resume
-from mastrad.app.runtime import Runtime
-from mastrad.app.waking import through_sleeps
 from mastrad.core.convert import converter
 from mastrad.core.events import Sink
 from mastrad.core.results import RunResult, Status
+from mastrad.runs.resuming import resume
+from mastrad.runs.waking import through_sleeps
+from mastrad.runtime import Runtime
 
 
 @attrs.frozen

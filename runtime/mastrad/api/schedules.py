@@ -8,12 +8,12 @@ import attrs
 from mastrad.api.firing import fire
 from mastrad.api.starting import to_the_end
 from mastrad.api.table import NoParams, method
-from mastrad.app.runtime import Runtime
-from mastrad.app.schedules.definition import Appointment, Kind
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.results import RunResult
+from mastrad.runtime import Runtime
+from mastrad.schedules.definition import Appointment, Kind
 from mastrad.store.schedules import Standing
 
 

@@ -7,12 +7,12 @@ import attrs
 from mastrad.api.agents import RunParams, run_agent
 from mastrad.api.table import method
 from mastrad.api.validators import PAGE_SIZE, POSITION, not_empty, short_name
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.messages import Message
+from mastrad.runtime import Runtime
 from mastrad.store.scores import Scores
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from mastrad.agent.blueprint import Blueprint
-from mastrad.app.runtime import Runtime
-from mastrad.app.waking import through_sleeps
+from mastrad.agent.spec import Blueprint
 from mastrad.core.convert import JsonObject
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.messages import Message
 from mastrad.core.options import RunOptions
 from mastrad.core.results import RunResult
+from mastrad.runs.waking import through_sleeps
+from mastrad.runtime import Runtime
 from mastrad.store.rows import NewRun, Request
 
 

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import attrs
 
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import converter, parse
 from mastrad.core.errors import MastradError, describe, suggest
 from mastrad.core.events import Sink
+from mastrad.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 import attrs
 
-from mastrad.agent.memory.working import find_notes
 from mastrad.api.agents import agent_at
 from mastrad.api.table import method
 from mastrad.api.validators import MAX_PAGE, PAGE_SIZE, short_name
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError, no_memory
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message, Reply, ToolResult
+from mastrad.memory.working import find_notes
+from mastrad.runtime import Runtime
 from mastrad.store.notes import Notes
 from mastrad.store.threads import StoredMessage, Threads
 

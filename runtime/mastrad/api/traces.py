@@ -4,10 +4,10 @@ from typing import Any
 
 from mastrad.api.runs import RunId
 from mastrad.api.table import method
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import converter
 from mastrad.core.events import Sink, ending
 from mastrad.core.messages import Message
+from mastrad.runtime import Runtime
 from mastrad.store.rows import StoredEntry, StoredRun
 from mastrad.telemetry.spans import ROOT, Fold, Span, trace_id
 

@@ -5,16 +5,16 @@ from typing import Any
 import attrs
 import msgspec
 
-from mastrad.agent.blueprint import WORKFLOW
+from mastrad.agent.spec import WORKFLOW
 from mastrad.api.starting import start_run, to_the_end
 from mastrad.api.table import NoParams, method
 from mastrad.api.validators import short_name
-from mastrad.app import waking
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import JsonObject, check_json
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message
 from mastrad.core.results import RunResult
+from mastrad.runs import waking
+from mastrad.runtime import Runtime
 
 
 def _is_json(_: object, __: object, value: object) -> None:

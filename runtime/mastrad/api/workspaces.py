@@ -6,10 +6,10 @@ import attrs
 
 from mastrad.api.agents import agent_at
 from mastrad.api.table import NoParams, method
-from mastrad.app.runtime import Runtime
 from mastrad.core.convert import Invalid, converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
+from mastrad.runtime import Runtime
 from mastrad.workspace.catalog import Binding
 from mastrad.workspace.providers import DEFAULT_TIMEOUT, CommandResult, Entry
 

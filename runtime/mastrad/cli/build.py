@@ -3,14 +3,14 @@
 import shlex
 from argparse import Namespace
 
-from mastrad.build.contents import gather
-from mastrad.build.manifest import Manifest
-from mastrad.build.output import write
 from mastrad.cli.project import report
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
+from mastrad.project.build.contents import gather
+from mastrad.project.build.manifest import Manifest
+from mastrad.project.build.output import write
+from mastrad.project.discovery import discover
 
 
 def build(args: Namespace) -> int:

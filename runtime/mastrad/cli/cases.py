@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
-from mastrad.app.text import read_text
 from mastrad.cli.terminal import complain
 from mastrad.core.convert import Invalid, JsonObject, parse, parse_json
 from mastrad.core.errors import suggest
 from mastrad.core.messages import Message
 from mastrad.core.problems import ConfigError, Place
+from mastrad.project.text import read_text
 
 MAX_SIZE = 64 << 20
 FIELDS = ("input", "expected", "id", "resource", "context")

@@ -12,15 +12,15 @@ import trio
 
 from mastrad import api
 from mastrad.actors.supervisor import open_nursery
-from mastrad.app.project import Project, Registry, from_code
-from mastrad.app.runtime import open_runtime
 from mastrad.cli import logs
 from mastrad.client import Client
 from mastrad.core.errors import MastradError
 from mastrad.core.home import STATE, Home
 from mastrad.core.problems import Problems
 from mastrad.daemon.connection import Connection
-from mastrad.discovery import discover
+from mastrad.project.discovery import discover
+from mastrad.project.project import Project, Registry, from_code
+from mastrad.runtime import open_runtime
 
 Handles = tuple[Callable[[socket.socket], None], Callable[[], None]]
 
@@ -30,7 +30,7 @@ def open_in_process(home: Home, agents: bool) -> Iterator[Client]:
     logs.log_to_stderr(logs.Plain("mastrad: %(message)s"), logging.WARNING)
     logging.getLogger("mastrad.models.catalog").setLevel(logging.INFO)
     logging.getLogger("mastrad.runs").disabled = True  # the command reports its own run
-    logging.getLogger("mastrad.app.runtime").disabled = True  # and a stored agent's faults
+    logging.getLogger("mastrad.runtime").disabled = True  # and a stored agent's faults
     if not agents and not home.state.exists() and home.state.name != STATE:
         raise MastradError("store_unavailable", f"there is no {home.state}. Check --state-dir.")
     problems = Problems()

@@ -14,7 +14,7 @@ from mastrad.client import AsyncClient
 from mastrad.core import __version__
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.results import RunResult
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 from mastrad.tools.mcp.tools import safe_name
 
 _MESSAGE = {"message": {"type": "string", "minLength": 1, "description": "The whole task."}}

@@ -3,13 +3,13 @@
 import re
 from argparse import Namespace
 
-from mastrad.app.project import Project
 from mastrad.cli import logs
 from mastrad.cli.terminal import harmless
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
+from mastrad.project.discovery import discover
+from mastrad.project.project import Project
 
 
 def check(args: Namespace) -> int:

@@ -7,7 +7,7 @@ import attrs
 
 from mastrad.core.convert import Invalid, converter, parse
 from mastrad.core.results import Failure, RunResult
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 
 
 class Event(dict[str, Any]):

@@ -5,7 +5,7 @@ from typing import Any, Self
 import attrs
 
 from mastrad.core.convert import JsonObject
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 
 
 def positive(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:

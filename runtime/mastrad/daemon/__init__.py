@@ -15,11 +15,6 @@ import trio
 
 from mastrad import api
 from mastrad.actors.supervisor import ChildSpec
-from mastrad.app.lifespan import LifespanError
-from mastrad.app.project import Project
-from mastrad.app.resuming import recover
-from mastrad.app.runtime import Runtime, open_runtime
-from mastrad.app.waking import wake_sleepers
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
 from mastrad.daemon.address import bind, default_socket, hold_lock
@@ -31,7 +26,12 @@ from mastrad.daemon.reloader import Reloader
 from mastrad.daemon.retention import delete_old_runs
 from mastrad.daemon.scheduler import keep_schedules
 from mastrad.daemon.trimming import trim_when_idle
-from mastrad.discovery.loader import Loader
+from mastrad.project.discovery.loader import Loader
+from mastrad.project.lifespan import LifespanError
+from mastrad.project.project import Project
+from mastrad.runs.resuming import recover
+from mastrad.runs.waking import wake_sleepers
+from mastrad.runtime import Runtime, open_runtime
 
 log = logging.getLogger(__name__)
 

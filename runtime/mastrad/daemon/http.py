@@ -15,11 +15,11 @@ from collections.abc import Iterator
 import attrs
 
 from mastrad.actors.supervisor import ChildSpec
-from mastrad.app.project import Project
-from mastrad.app.runtime import Runtime
 from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.home import Home
 from mastrad.daemon.listener import Listener
+from mastrad.project.project import Project
+from mastrad.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

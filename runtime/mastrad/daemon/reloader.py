@@ -10,14 +10,14 @@ import attrs
 import trio
 
 from mastrad.actors.supervisor import open_nursery
-from mastrad.agent.blueprint import Roster
-from mastrad.app.env import ENV
-from mastrad.app.project import Project
-from mastrad.app.runtime import Runtime
+from mastrad.agent.spec import Roster
 from mastrad.core.problems import Problem, Problems, invalid_project
+from mastrad.daemon.preflight import try_project
 from mastrad.daemon.process import Origin
-from mastrad.daemon.trial import try_project
-from mastrad.discovery.loader import Loader
+from mastrad.project.discovery.loader import Loader
+from mastrad.project.env import ENV
+from mastrad.project.project import Project
+from mastrad.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

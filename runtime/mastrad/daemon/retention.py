@@ -6,8 +6,8 @@ import time
 
 import trio
 
-from mastrad.app.runtime import Runtime
 from mastrad.core.errors import MastradError
+from mastrad.runtime import Runtime
 
 log = logging.getLogger(__name__)
 

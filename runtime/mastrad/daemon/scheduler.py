@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from mastrad.app.runtime import Runtime
-from mastrad.app.schedules.timetable import PROJECT
 from mastrad.core.errors import MastradError
+from mastrad.runtime import Runtime
+from mastrad.schedules.timetable import PROJECT
 
 if TYPE_CHECKING:  # a project with no schedule never imports it
-    from mastrad.app.schedules.definition import Appointment
+    from mastrad.schedules.definition import Appointment
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import ctypes
 
 import trio
 
-from mastrad.app.runtime import Runtime
+from mastrad.runtime import Runtime
 
 EVERY = 10.0
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import trio
 import watchfiles
 
-from mastrad.app.runtime import Runtime
 from mastrad.daemon.reloader import Reloader
+from mastrad.runtime import Runtime
 
 SETTLE_MS = 12  # a save is over once nothing has happened for this long
 

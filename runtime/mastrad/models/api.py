@@ -8,7 +8,7 @@ import attrs
 
 from mastrad.models.base import ModelRequest
 from mastrad.models.providers import Provider
-from mastrad.models.reading import Reader
+from mastrad.models.stream import Reader
 
 Json = dict[str, Any]
 

@@ -12,12 +12,12 @@ from mastrad.core.messages import Reply
 from mastrad.models.api import Target, api_of
 from mastrad.models.base import Emit, ModelError, ModelRequest, StaleReasoning
 from mastrad.models.failures import MAX_ERROR, classify
+from mastrad.models.history import afresh, unsigned
 from mastrad.models.http import Connection, Pool
 from mastrad.models.prices import Price
-from mastrad.models.reading import Reader
-from mastrad.models.retelling import afresh, unsigned
 from mastrad.models.route import Route
 from mastrad.models.stops import Stops
+from mastrad.models.stream import Reader
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from mastrad.core.messages import ToolSpec
-from mastrad.core.shapes import Schema
+from mastrad.core.schema import Schema
 
 Rewrite = Callable[[Schema], msgspec.Raw | None]
 

@@ -1,7 +1,14 @@
-"""The built-in processors."""
+"""Hooks on what goes to a model and on what comes from it, and the built-in processors."""
 
-from mastrad.processors.guard import Guard
-from mastrad.processors.limit import LimitInput
-from mastrad.processors.redact import Redact
+from typing import TYPE_CHECKING
 
-__all__ = ["Guard", "LimitInput", "Redact"]
+from mastrad.core import lazy_exports
+
+if TYPE_CHECKING:
+    from mastrad.processors.guard import Guard as Guard
+    from mastrad.processors.limit import LimitInput as LimitInput
+    from mastrad.processors.redact import Redact as Redact
+
+_MODULES = {"Guard": "guard", "LimitInput": "limit", "Redact": "redact"}
+__all__ = list(_MODULES)
+__getattr__ = lazy_exports(__name__, _MODULES)

@@ -9,12 +9,12 @@ import trio
 from mastrad.agent.checks import check_models
 from mastrad.agent.job import Job
 from mastrad.agent.judge import judge
-from mastrad.agent.processors.definition import Judging, Tripwire
 from mastrad.core.errors import MastradError
 from mastrad.core.messages import Message
 from mastrad.core.options import positive
 from mastrad.core.problems import Place, caller
 from mastrad.models.base import Model, ModelChoice, ModelError
+from mastrad.processors.definition import Judging, Tripwire
 
 log = logging.getLogger(__name__)
 

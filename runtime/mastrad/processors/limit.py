@@ -2,8 +2,8 @@
 
 import attrs
 
-from mastrad.agent.processors.definition import Processor, Tripwire
 from mastrad.core.messages import Message, Part
+from mastrad.processors.definition import Processor, Tripwire
 
 _SIZE = attrs.validators.and_(attrs.validators.instance_of(int), attrs.validators.ge(0))
 

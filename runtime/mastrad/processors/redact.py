@@ -5,9 +5,9 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.processors.definition import Processor
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Message
+from mastrad.processors.definition import Processor
 from mastrad.processors.patterns import KINDS, PATTERNS, SECRET_NAME, settled
 
 MAX_HELD = 32_768  # characters; each piece of a stream copies what is held, so it must be bounded

@@ -15,9 +15,9 @@ from mastrad.core.home import Home, StrPath
 from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Reply, Usage
 from mastrad.core.problems import Problems
-from mastrad.discovery import discover
 from mastrad.library import App, open_app
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Remedy
+from mastrad.project.discovery import discover
 
 Turn = str | Call | list[Call] | BaseException
 

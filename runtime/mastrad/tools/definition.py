@@ -18,7 +18,7 @@ from mastrad.core.context import RunContext
 from mastrad.core.messages import ToolSpec
 from mastrad.core.options import positive
 from mastrad.core.problems import ConfigError, Place, Problems
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 
 F = TypeVar("F", bound=Callable[..., Any])
 Backend = Literal["trio", "asyncio"]

@@ -7,7 +7,7 @@ from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from mastrad.app.runtime import Runtime
+from mastrad.runtime import Runtime
 from mastrad.web import mastra, openai, rpc
 from mastrad.web.gate import Gate
 

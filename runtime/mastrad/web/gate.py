@@ -9,8 +9,8 @@ import trio
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mastrad.app.runtime import Runtime
 from mastrad.core.errors import MastradError
+from mastrad.runtime import Runtime
 from mastrad.web.bodies import send_json
 from mastrad.web.errors import error_body, status_of
 from mastrad.wire import MAX_FRAME

@@ -9,7 +9,7 @@ import attrs
 
 from mastrad.api.table import Method, methods
 from mastrad.core import __version__
-from mastrad.core.shapes import Schema, Shape
+from mastrad.core.schema import Schema, Shape
 
 ALWAYS_STREAMS = "runs.attach"
 

@@ -8,7 +8,7 @@ import msgpack
 
 from mastrad.core.convert import pack
 from mastrad.core.errors import MastradError
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 
 PROTOCOL = 1
 MAX_FRAME = 32 * 2**20

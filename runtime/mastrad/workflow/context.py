@@ -10,17 +10,17 @@ from typing import Any
 
 import trio
 
-from mastrad.agent.blueprint import Subagent, tool_name
 from mastrad.agent.definition import Function
 from mastrad.agent.delegation import delegate
 from mastrad.agent.job import Job
+from mastrad.agent.spec import Subagent, tool_name
 from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError, redact, suggest
 from mastrad.core.events import Given, ToolCall
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.options import RunOptions
 from mastrad.core.results import SHORT_SLEEP, Waiting
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 from mastrad.models.retry import backoff
 from mastrad.tools.definition import ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from mastrad.agent.blueprint import WORKFLOW, Blueprint, Body, workflow_tool_name
 from mastrad.agent.definition import Agent
+from mastrad.agent.spec import WORKFLOW, Blueprint, Body, workflow_tool_name
 from mastrad.core.problems import ConfigError, Place
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 from mastrad.models.catalog import Catalog
 from mastrad.tools.definition import check_name, place_of
 from mastrad.workflow.perform import perform

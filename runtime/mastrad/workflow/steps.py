@@ -14,10 +14,10 @@ import attrs
 import trio
 
 from mastrad.agent.job import Job
-from mastrad.agent.processors.calling import hooks_of
 from mastrad.core.errors import MastradError, leaves
 from mastrad.core.events import Given, ToolCall
 from mastrad.core.messages import ToolResult
+from mastrad.processors.calling import hooks_of
 
 MAX_STEPS = 200_000
 

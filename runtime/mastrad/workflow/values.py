@@ -13,7 +13,7 @@ import msgspec
 
 from mastrad.core.convert import check_json, pack, unpack
 from mastrad.core.errors import MastradError, describe
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 
 MAX_RESULT = 8 * 2**20
 MAX_KEYS = 100

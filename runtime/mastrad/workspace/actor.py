@@ -13,10 +13,10 @@ from mastrad.core.errors import MastradError
 from mastrad.workspace.catalog import Recipe
 from mastrad.workspace.guard import Refusal
 from mastrad.workspace.hydrate import Hydrated, hydrate
-from mastrad.workspace.lending import Lender
 from mastrad.workspace.output import MAX_OUTPUT, Capture, clip
 from mastrad.workspace.providers import TIMED_OUT, CommandResult, Config, OnOutput
 from mastrad.workspace.seeds import Seeds
+from mastrad.workspace.skill_files import Lender
 
 GRACE = 5.0  # how long after a command's timeout a provider may take to answer
 MAX_COMMANDS = 64  # at once, in one sandbox; more wait their turn

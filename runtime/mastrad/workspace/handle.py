@@ -16,7 +16,6 @@ from mastrad.workspace.actor import Command, Process, SandboxActor
 from mastrad.workspace.bundles import Bundles
 from mastrad.workspace.definition import WorkspaceSpec
 from mastrad.workspace.guard import Refusal
-from mastrad.workspace.lending import FOLDER
 from mastrad.workspace.pool import Pool, Seat
 from mastrad.workspace.providers import (
     DEFAULT_TIMEOUT,
@@ -29,6 +28,7 @@ from mastrad.workspace.providers import (
 )
 from mastrad.workspace.reads import Reads
 from mastrad.workspace.seeds import LEDGER, Seeds, plant
+from mastrad.workspace.skill_files import FOLDER
 
 log = logging.getLogger(__name__)
 

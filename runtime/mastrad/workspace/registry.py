@@ -8,7 +8,7 @@ import attrs
 
 from mastrad.core.errors import describe
 from mastrad.core.problems import ConfigError, Place
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 from mastrad.workspace.providers import Provider
 
 P = TypeVar("P", bound=Provider)

@@ -9,15 +9,15 @@ import trio
 
 from mastrad.api.editor.refusals import exists, in_use
 from mastrad.api.table import NoParams, method
-from mastrad.app.runtime import Runtime
-from mastrad.app.stored.checks import Faults
-from mastrad.app.stored.roster import join
-from mastrad.app.stored.tools import ToolShelf
-from mastrad.app.stored.workspaces import check_confined
 from mastrad.core.convert import Invalid, JsonObject, converter, false_or, pack, text_or, unpack
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
+from mastrad.project.stored.checks import Faults
+from mastrad.project.stored.link import join
+from mastrad.project.stored.tools import ToolShelf
+from mastrad.project.stored.workspaces import check_confined
+from mastrad.runtime import Runtime
 from mastrad.store.agents import SavedAgent
 
 MAX_SIZE = 2**20

@@ -6,13 +6,13 @@ import attrs
 
 from mastrad.api.editor.refusals import exists, in_use
 from mastrad.api.table import NoParams, method
-from mastrad.app.runtime import Runtime
-from mastrad.app.stored.checks import Faults
-from mastrad.app.stored.workspaces import check_confined, storable
 from mastrad.core.convert import JsonObject, converter, parse
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
+from mastrad.project.stored.checks import Faults
+from mastrad.project.stored.workspaces import check_confined, storable
+from mastrad.runtime import Runtime
 from mastrad.workspace import config
 from mastrad.workspace.catalog import check_id
 from mastrad.workspace.definition import Scope, WorkspaceSpec

@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 
 from mastrad.core.messages import Message, Part, ToolResult
-from mastrad.models import schemas, spelling
+from mastrad.models import request as shared
+from mastrad.models import schemas
 from mastrad.models.anthropic.schemas import input_schema, output_schema
 from mastrad.models.api import Json, Target
 from mastrad.models.base import ModelRequest
-from mastrad.models.retelling import Piece, Step, retell
-from mastrad.models.spelling import IMAGES_AND_PDF
+from mastrad.models.history import Piece, Step, retell
+from mastrad.models.request import IMAGES_AND_PDF
 
 MAX_TOKENS = 32_000  # the field is required, and every model since Claude 4 allows this much
 ROOM_AFTER_THINKING = 4096
@@ -21,10 +22,10 @@ _THINKING = ("thinking", "redacted_thinking")
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, extra = request.options, spelling.provider_options(target, request)
-    wanted = spelling.enforceable(target, request)
+    options, extra = request.options, shared.provider_options(target, request)
+    wanted = shared.enforceable(target, request)
     schema = output_schema(wanted) if wanted else None
-    system = _texts(spelling.instructions(request, enforced=bool(schema)))
+    system = _texts(shared.instructions(request, enforced=bool(schema)))
     messages: list[Json] = []
     for role, blocks in _turns(target, request):
         if role == "system":
@@ -40,7 +41,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
             del extra["thinking"]  # it cannot be turned on in mid-turn, as after a fallback
     if cache := extra.setdefault("cache_control", {"type": "ephemeral"}):
         _mark_for_cache(system, messages, cache)
-    body = spelling.given(
+    body = shared.given(
         model=target.id,
         stream=True,
         max_tokens=options.max_output_tokens or max(MAX_TOKENS, budget + ROOM_AFTER_THINKING),
@@ -57,15 +58,15 @@ def build_body(target: Target, request: ModelRequest) -> Json:
             body["tool_choice"] = {"type": free} if free else {"type": "tool", "name": choice}
     if schema:
         body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-    return spelling.overlay(body, extra)
+    return shared.overlay(body, extra)
 
 
 def _turns(target: Target, request: ModelRequest) -> Iterator[tuple[str, list[Json]]]:
     for said in retell(target, request.messages):
         match said:
             case Message():
-                blocks = _blocks(spelling.parts_of(said, IMAGES_AND_PDF))
-                yield said.role, blocks or _texts(spelling.NO_WORDS if said.role == "user" else "")
+                blocks = _blocks(shared.parts_of(said, IMAGES_AND_PDF))
+                yield said.role, blocks or _texts(shared.NO_WORDS if said.role == "user" else "")
             case Step():
                 yield "assistant", [block for piece in said.pieces for block in _piece(piece)]
                 yield "user", [_result(call.id, result) for call, result in said.results]
@@ -87,9 +88,9 @@ def _piece(piece: Piece) -> list[Json]:
 def _result(id: str, result: ToolResult) -> Json:
     content: str | list[Json] = result.text
     if result.attachments:
-        content = _texts(result.text) + _blocks(spelling.fit(result.attachments, IMAGES_AND_PDF))
+        content = _texts(result.text) + _blocks(shared.fit(result.attachments, IMAGES_AND_PDF))
     elif not result.text.strip():
-        content = spelling.NO_WORDS
+        content = shared.NO_WORDS
     block = {"type": "tool_result", "tool_use_id": id, "content": content}
     return block | {"is_error": True} if result.is_error else block
 
@@ -109,7 +110,7 @@ def _blocks(parts: Iterable[Part]) -> list[Json]:
         else:
             source = {"type": "base64", "media_type": part.media_type, "data": part.data}
             kind, title = ("image", None) if part.type == "image" else ("document", part.name)
-            blocks.append(spelling.given(type=kind, source=source, title=title))
+            blocks.append(shared.given(type=kind, source=source, title=title))
     return blocks
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from mastrad.core.shapes import Schema
+from mastrad.core.schema import Schema
 from mastrad.models.schemas import portable, remembered, resolve
 
 MAX_OPTIONAL, MAX_UNIONS = 24, 16  # past these, Anthropic refuses to compile a schema

@@ -6,20 +6,21 @@ from collections.abc import Iterator
 import msgspec
 
 from mastrad.core.messages import Message, Part, ToolResult
-from mastrad.models import schemas, spelling
+from mastrad.models import request as shared
+from mastrad.models import schemas
 from mastrad.models.api import Json, Target
 from mastrad.models.base import ModelRequest
-from mastrad.models.retelling import Piece, Step, retell
+from mastrad.models.history import Piece, Step, retell
 
-_READABLE = ("image/png", "image/jpeg", "image/webp", "image/hei", spelling.PDF, "audio/", "video/")
+_READABLE = ("image/png", "image/jpeg", "image/webp", "image/hei", shared.PDF, "audio/", "video/")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, schema = request.options, spelling.enforceable(target, request)
+    options, schema = request.options, shared.enforceable(target, request)
     if request.tools and target.id.startswith("gemini-2"):  # which takes tools or a schema
         schema = None
-    prompt = spelling.instructions(request, enforced=bool(schema))
+    prompt = shared.instructions(request, enforced=bool(schema))
     system = [{"text": prompt}] if prompt else []
     contents: list[Json] = []
     for role, parts in _turns(target, request):
@@ -31,7 +32,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
         elif parts:
             contents.append({"role": role, "parts": parts})
 
-    config = spelling.given(
+    config = shared.given(
         temperature=options.temperature,
         topP=options.top_p,
         stopSequences=options.stop,
@@ -39,7 +40,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
         responseMimeType=schema and "application/json",
         responseJsonSchema=schema,
     )
-    body = spelling.given(
+    body = shared.given(
         systemInstruction={"parts": system} if system else None,
         generationConfig=config or None,
         contents=contents,
@@ -52,34 +53,34 @@ def build_body(target: Target, request: ModelRequest) -> Json:
             body["toolConfig"] = {
                 "functionCallingConfig": {"mode": _MODES.get(choice, "ANY"), **only}
             }
-    return spelling.overlay(body, spelling.provider_options(target, request))
+    return shared.overlay(body, shared.provider_options(target, request))
 
 
 def _turns(target: Target, request: ModelRequest) -> Iterator[tuple[str, list[Json]]]:
     for said in retell(target, request.messages):
         match said:
             case Message():
-                parts = [_part(p) for p in spelling.parts_of(said, _READABLE) if p.text != ""]
+                parts = [_part(p) for p in shared.parts_of(said, _READABLE) if p.text != ""]
                 role = "model" if said.role == "assistant" else said.role
-                yield role, parts or [{"text": spelling.NO_WORDS}]
+                yield role, parts or [{"text": shared.NO_WORDS}]
             case Step():
                 yield "model", [*_reply(said)]
                 yield "user", [_result(call, result) for call, result in said.results]
-                yield "user", [*map(_part, spelling.attached(said, _READABLE))]
+                yield "user", [*map(_part, shared.attached(said, _READABLE))]
 
 
 def _reply(step: Step) -> Iterator[Json]:
     """Each signature goes back on the part that carried it."""
     for piece in step.pieces:
         if piece.kind == "call":
-            signature = piece.native.get("thoughtSignature") if step.own else spelling.NO_SIGNATURE
+            signature = piece.native.get("thoughtSignature") if step.own else shared.NO_SIGNATURE
             call = _naming(piece) | {"args": msgspec.Raw(piece.text)}
-            yield spelling.given(functionCall=call, thoughtSignature=signature)
+            yield shared.given(functionCall=call, thoughtSignature=signature)
         elif piece.kind == "opaque":
             yield piece.native
         elif piece.text or piece.native:
             thought = piece.kind == "reasoning" or None
-            yield spelling.given(text=piece.text, thought=thought, **piece.native)
+            yield shared.given(text=piece.text, thought=thought, **piece.native)
 
 
 def _result(call: Piece, result: ToolResult) -> Json:
@@ -90,7 +91,7 @@ def _result(call: Piece, result: ToolResult) -> Json:
 
 def _naming(call: Piece) -> Json:
     """An id is sent only where Gemini gave one."""
-    return spelling.given(name=call.tool, id=call.id if "id" in call.native else None)
+    return shared.given(name=call.tool, id=call.id if "id" in call.native else None)
 
 
 def _part(part: Part) -> Json:

@@ -7,7 +7,7 @@ import msgspec
 from mastrad.core.messages import Ending, Usage
 from mastrad.models.base import Remedy, StaleReasoning
 from mastrad.models.failures import classify
-from mastrad.models.reading import Kind, Reader, cut_short, decoder, gave_up
+from mastrad.models.stream import Kind, Reader, cut_short, decoder, gave_up
 
 
 class _Content(msgspec.Struct):

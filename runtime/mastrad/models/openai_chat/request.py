@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 from mastrad.core.messages import AnyMessage, Part
-from mastrad.models import schemas, spelling
+from mastrad.models import request as shared
+from mastrad.models import schemas
 from mastrad.models.api import Json, Target
 from mastrad.models.base import ModelRequest
-from mastrad.models.retelling import Step, retell
-from mastrad.models.spelling import IMAGES_AND_PDF
+from mastrad.models.history import Step, retell
+from mastrad.models.request import IMAGES_AND_PDF
 
 # Gemini refuses a call that has no signature, as one from another model has, unless it gets this.
-_UNSIGNED = {"extra_content": {"google": {"thought_signature": spelling.NO_SIGNATURE}}}
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": shared.NO_SIGNATURE}}}
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, schema = request.options, spelling.enforceable(target, request)
-    system = spelling.instructions(request, enforced=bool(schema))
-    body = spelling.given(
+    options, schema = request.options, shared.enforceable(target, request)
+    system = shared.instructions(request, enforced=bool(schema))
+    body = shared.given(
         model=target.id,
         stream=True,
         temperature=options.temperature,
@@ -39,7 +40,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
     if schema:
         named = {"name": "answer", "schema": schema}
         body["response_format"] = {"type": "json_schema", "json_schema": named}
-    return spelling.overlay(body, spelling.provider_options(target, request))
+    return shared.overlay(body, shared.provider_options(target, request))
 
 
 def _messages(target: Target, messages: Sequence[AnyMessage]) -> Iterator[Json]:
@@ -49,12 +50,12 @@ def _messages(target: Target, messages: Sequence[AnyMessage]) -> Iterator[Json]:
             yield _reply(said, {} if said.own else on_foreign_calls)
             for call, result in said.results:
                 yield {"role": "tool", "tool_call_id": call.id, "content": result.text}
-            if said.results and (parts := spelling.attached(said, IMAGES_AND_PDF)):
+            if said.results and (parts := shared.attached(said, IMAGES_AND_PDF)):
                 yield {"role": "user", "content": [*map(_part, parts)]}
         elif isinstance(said.content, str):
             yield {"role": said.role, "content": said.content}
         else:
-            parts = spelling.parts_of(said, IMAGES_AND_PDF)
+            parts = shared.parts_of(said, IMAGES_AND_PDF)
             yield {"role": said.role, "content": [*map(_part, parts)]}
 
 
@@ -84,6 +85,6 @@ def _part(part: Part) -> Json:
     if part.type == "text":
         return {"type": "text", "text": part.text}
     if part.type == "image":
-        return {"type": "image_url", "image_url": {"url": spelling.as_url(part)}}
-    file = {"filename": part.name or "file.pdf", "file_data": spelling.as_url(part)}
+        return {"type": "image_url", "image_url": {"url": shared.as_url(part)}}
+    file = {"filename": part.name or "file.pdf", "file_data": shared.as_url(part)}
     return {"type": "file", "file": file}

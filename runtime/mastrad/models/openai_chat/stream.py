@@ -8,7 +8,7 @@ import msgspec
 
 from mastrad.core.messages import Ending, Usage
 from mastrad.models.failures import classify
-from mastrad.models.reading import Draft, Reader, cut_short, decoder, gave_up
+from mastrad.models.stream import Draft, Reader, cut_short, decoder, gave_up
 
 
 class _Function(msgspec.Struct):

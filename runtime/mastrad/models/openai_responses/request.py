@@ -4,18 +4,19 @@ import re
 from collections.abc import Iterator
 
 from mastrad.core.messages import Message, Part, ToolResult
-from mastrad.models import schemas, spelling
+from mastrad.models import request as shared
+from mastrad.models import schemas
 from mastrad.models.api import Json, Target
 from mastrad.models.base import ModelRequest
-from mastrad.models.retelling import Piece, Step, retell
+from mastrad.models.history import Piece, Step, retell
 
-_READABLE = (*spelling.IMAGES_AND_PDF, "application/msword", "application/vnd.openxmlformats-")
+_READABLE = (*shared.IMAGES_AND_PDF, "application/msword", "application/vnd.openxmlformats-")
 _NEVER_REASONS = re.compile(r"gpt-[34]|chatgpt")  # and refuses to be asked for its reasoning
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, schema = request.options, spelling.enforceable(target, request)
-    body = spelling.given(
+    options, schema = request.options, shared.enforceable(target, request)
+    body = shared.given(
         model=target.id,
         stream=True,
         store=False,
@@ -23,7 +24,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
         temperature=options.temperature,
         top_p=options.top_p,
         max_output_tokens=options.max_output_tokens,
-        instructions=spelling.instructions(request, enforced=bool(schema)) or None,
+        instructions=shared.instructions(request, enforced=bool(schema)) or None,
         input=[*_items(target, request)],
     )
     # Strict mode would make every optional field a required one.
@@ -39,14 +40,14 @@ def build_body(target: Target, request: ModelRequest) -> Json:
     if schema:
         form = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
         body["text"] = {"format": form}
-    return spelling.overlay(body, spelling.provider_options(target, request))
+    return shared.overlay(body, shared.provider_options(target, request))
 
 
 def _items(target: Target, request: ModelRequest) -> Iterator[Json]:
     for said in retell(target, request.messages):
         match said:
             case Message(content=tuple(), role="user"):
-                parts = spelling.parts_of(said, _READABLE)
+                parts = shared.parts_of(said, _READABLE)
                 yield {"type": "message", "role": "user", "content": [*map(_part, parts)]}
             case Message():
                 yield {"type": "message", "role": said.role, "content": said.text}
@@ -68,14 +69,12 @@ def _reply(pieces: list[Piece]) -> Iterator[Json]:
                 tied = True
                 yield _reasoning(piece)
             case "text" if piece.text:
-                message = spelling.given(
-                    type="message", role="assistant", phase=native.get("phase")
-                )
+                message = shared.given(type="message", role="assistant", phase=native.get("phase"))
                 part = {"type": "output_text", "text": piece.text, "annotations": []}
                 whole = {"id": id, "status": "completed", "content": [part]}
                 yield message | (whole if id else {"content": piece.text})
             case "call":
-                yield spelling.given(
+                yield shared.given(
                     type="function_call",
                     id=id,
                     call_id=piece.id,
@@ -88,7 +87,7 @@ def _reply(pieces: list[Piece]) -> Iterator[Json]:
 
 def _reasoning(piece: Piece) -> Json:
     native = piece.native
-    item = spelling.given(
+    item = shared.given(
         type="reasoning", id=native.get("item"), encrypted_content=native.get("encrypted_content")
     )
     if native.get("raw"):
@@ -99,13 +98,13 @@ def _reasoning(piece: Piece) -> Json:
 def _output(result: ToolResult) -> str | list[Json]:
     if not result.attachments:
         return result.text
-    return [*map(_part, spelling.fit([Part("text", result.text), *result.attachments], _READABLE))]
+    return [*map(_part, shared.fit([Part("text", result.text), *result.attachments], _READABLE))]
 
 
 def _part(part: Part) -> Json:
     if part.type == "text":
         return {"type": "input_text", "text": part.text}
-    url = spelling.as_url(part)
+    url = shared.as_url(part)
     if part.type == "image":
         return {"type": "input_image", "image_url": url, "detail": "auto"}
     return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": url}

@@ -9,7 +9,7 @@ import msgspec
 
 from mastrad.core.messages import Ending, Usage
 from mastrad.models.failures import classify
-from mastrad.models.reading import Draft, Kind, Reader, cut_short, decoder
+from mastrad.models.stream import Draft, Kind, Reader, cut_short, decoder
 
 _NULL = msgspec.Raw(b"null")
 

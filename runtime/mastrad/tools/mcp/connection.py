@@ -23,7 +23,7 @@ from mastrad.core import __version__
 from mastrad.core.attachments import Attachment
 from mastrad.core.errors import SHORTEST_SECRET, MastradError, describe, redact
 from mastrad.core.messages import UNKNOWN_EFFECT, ToolSpec
-from mastrad.core.shapes import Shape
+from mastrad.core.schema import Shape
 from mastrad.tools.mcp.definition import FromEnv, ServerSettings
 
 log = logging.getLogger(__name__)

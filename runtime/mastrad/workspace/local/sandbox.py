@@ -13,18 +13,18 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError
-from mastrad.workspace.lending import Annex
 from mastrad.workspace.local import isolation, scratch, seccomp
 from mastrad.workspace.local.files import LocalFilesystem, make_private
 from mastrad.workspace.output import Capture
 from mastrad.workspace.providers import TIMED_OUT, CommandResult, Config, OnOutput, SandboxGone
+from mastrad.workspace.skill_files import Annex
 
 SPARE_KEEPERS = 4
 KILL_TIMEOUT = 3.0
 DRAIN_TIMEOUT = 0.5
 
 _HERE = Path(__file__).resolve().parent
-_BOOT = "import sys; sys.path.append(sys.argv[2]); import warden; warden.main()"
+_BOOT = "import sys; sys.path.append(sys.argv[2]); import exec_server; exec_server.main()"
 
 
 @attrs.define

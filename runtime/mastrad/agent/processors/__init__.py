@@ -1,1 +1,0 @@
-"""Hooks on what goes to a model and on what comes from it."""

@@ -1,1 +1,0 @@
-"""Builds the supervision tree from definitions, and admits runs into it."""

@@ -1,0 +1,48 @@
+"""Loads the project in a child process, to learn what a restart would bring."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import attrs
+import trio
+
+from mastrad.core.home import Home
+from mastrad.core.problems import Problems
+from mastrad.project.discovery.loader import Loader
+
+
+@attrs.frozen
+class Trial:
+    errors: list[str]
+    agents: list[str] | None = None
+    """The ids that `dev` would serve in spite of the errors, if it could serve at all."""
+
+
+async def try_project(root: Path, environment: dict[str, str], seconds: float) -> Trial:
+    with trio.move_on_after(seconds):
+        child = await trio.run_process(
+            [sys.executable, "-P", "-c", f"from {__name__} import main; main()"],
+            cwd=root,
+            env=environment,
+            capture_stdout=True,
+            stderr=subprocess.DEVNULL,
+            check=False,
+        )
+        if child.returncode or not child.stdout:
+            return Trial([f"loading the project ends Python, with status {child.returncode}"])
+        return Trial(**json.loads(child.stdout))
+    return Trial([f"the project did not load within {seconds:g} s"])
+
+
+def main() -> None:
+    report = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    loader = Loader(Home(Path.cwd()), guarded=True)
+    loader.as_written(problems := Problems())
+    project = loader.last_good()
+    trial = Trial(list(map(str, problems.errors)), list(project.roster.roots) if project else None)
+    print(json.dumps(attrs.asdict(trial)), file=report, flush=True)
+    os._exit(0)  # the project may have started threads

@@ -1,0 +1,45 @@
+"""Memory as a user writes it, and as it is once checked."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import attrs
+
+from mastrad.core.convert import text_or
+from mastrad.core.options import positive
+from mastrad.core.problems import Place, caller
+from mastrad.core.schema import Shape
+
+
+@attrs.frozen(kw_only=True)
+class Memory:
+    last_messages: int | None = None
+    """A plain window, in place of the whole conversation and its summaries."""
+    context_window: int | None = None
+    """In tokens. The oldest turns are summarised when the prompt nears it."""
+    working_memory: str | type | Mapping[str, Any] | None = None
+    """A template, or a schema, for notes that the model keeps up to date."""
+    working_memory_scope: Literal["resource", "thread"] = "resource"
+    recall: bool = False
+    """Looks for what is relevant in the resource's earlier threads."""
+    embedder: str | None = None
+    """Makes recall go by meaning as well as by words. It turns `recall` on."""
+    place: Place = attrs.field(factory=caller, repr=False, eq=False)
+
+
+@attrs.frozen
+class MemorySpec:
+    last_messages: int | None = attrs.field(validator=positive)
+    context_window: int | None = attrs.field(validator=positive)
+    working_memory: str | Shape | None = attrs.field()
+    working_memory_scope: Literal["resource", "thread"]
+    recall: bool
+    embedder: str | None
+
+    @working_memory.validator
+    def _check_notes(self, _: object, notes: str | Shape | None) -> None:
+        if isinstance(notes, Shape) and not notes.schema.get("properties"):
+            raise ValueError("working_memory must be a template, or the schema of an object")
+
+
+text_or(Shape)

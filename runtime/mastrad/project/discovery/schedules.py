@@ -1,0 +1,141 @@
+"""Reads the `schedules/` folders: the project's, and each agent's."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from mastrad.agent.spec import Roster
+from mastrad.core.convert import Invalid
+from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.project.discovery.folders import Folder
+from mastrad.project.discovery.importer import Importer, export_name
+
+if TYPE_CHECKING:  # a project with no schedule never imports that package
+    from mastrad.schedules.definition import Appointment
+
+
+@attrs.frozen
+class _Found:
+    schedules: Mapping[Path, "Appointment"]
+    """For a file that is broken now, as it last worked."""
+    problems: Problems
+
+
+class ScheduleFiles:
+    def __init__(self, importer: Importer) -> None:
+        self._importer = importer
+        self._found: dict[Path, _Found] = {}
+
+    def read(
+        self, root: Path, agents: Mapping[Path, str], touched: Collection[Path] | None
+    ) -> None:
+        """`agents` has the id for each agent's folder. `None` says that everything is touched."""
+        self._found = {
+            path: self._read_folder(path, owner)
+            if touched is None or path in touched or path not in self._found
+            else self._found[path]
+            for path, owner in {**agents, root: None}.items()
+        }
+
+    def link(
+        self, roster: Roster, agents: Mapping[Path, str], problems: Problems
+    ) -> dict[str, "Appointment"]:
+        """Those that `roster` can serve, by id. A broken folder has its old id in `agents`."""
+        linked: dict[str, Appointment] = {}
+        for path, found in self._found.items():
+            problems.include(found.problems)
+            for schedule in found.schedules.values():
+                if owner := agents.get(path):
+                    schedule = schedule.owned_by(owner)
+                with problems.collect():
+                    linked[schedule.id] = _checked(schedule, linked.get(schedule.id), roster)
+        return linked
+
+    def _read_folder(self, path: Path, owner: str | None) -> _Found:
+        folder = Folder(path, problems := Problems())
+        old = self._found[path].schedules if path in self._found else {}
+        schedules = {}
+        for key, file in _files(folder.folder("schedules"), problems):
+            if file in old:
+                schedules[file] = old[file]
+            try:
+                with problems.collect():
+                    schedules[file] = self._read(key, file, owner)
+            except Invalid as invalid:
+                _report(invalid, file, problems)
+        if owner:
+            _refuse_below(folder, problems)
+        return _Found(schedules, problems)
+
+    def _read(self, key: str, file: Path, owner: str | None) -> "Appointment":
+        from mastrad.schedules.checks import check_schedule
+
+        fields = self._python(file) if file.suffix.lower() == ".py" else _markdown(file)
+        return check_schedule(key, fields, owner, Place(file))
+
+    def _python(self, file: Path) -> dict[str, Any]:
+        from mastrad.schedules.definition import Schedule
+
+        value = self._importer.export(file, name := export_name(file))
+        if not isinstance(value, Schedule):
+            fix = f"Write: {name} = Schedule(cron=..., prompt=...)."
+            raise ConfigError(Place(file), f"`{name}` is a {type(value).__name__}", fix=fix)
+        return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "place")
+
+
+def _markdown(file: Path) -> dict[str, Any]:
+    from mastrad.project.discovery.front_matter import read_front_matter
+
+    fields, body = read_front_matter(file)
+    if not fields:
+        fix = "Begin it with a line such as `cron: 0 9 * * *`, between two lines of `---`."
+        raise ConfigError(Place(file), "the file has no front matter", fix=fix)
+    if body and "prompt" in fields:
+        raise ConfigError(Place(file), "there are two prompts", fix="Remove `prompt`.")
+    return {"prompt": body or None, **fields}
+
+
+def _files(
+    folder: Folder | None, problems: Problems, above: str = ""
+) -> Iterator[tuple[str, Path]]:
+    """Each with its key: its path from the top, less its suffix."""
+    for file in folder.files("") if folder else ():
+        if file.suffix.lower() not in (".md", ".py"):
+            fix = "Name it <key>.md or <key>.py. If it is no schedule, start its name with `_`."
+            problems.warn(Place(file), "this file is not read", fix=fix)
+        elif file.name.lower() != "readme.md":
+            yield above + file.stem, file
+    for inner in folder.folders() if folder else ():
+        yield from _files(inner, problems, f"{above}{inner.path.name}/")
+
+
+def _refuse_below(parent: Folder, problems: Problems) -> None:
+    for child in below.folders() if (below := parent.folder("subagents")) else ():
+        for _, file in _files(child.folder("schedules"), problems):
+            fix = "Move it to the schedules/ folder of a top-level agent."
+            problems.error(Place(file), "a sub-agent cannot have a schedule", fix=fix)
+        _refuse_below(child, problems)
+
+
+def _report(invalid: Invalid, file: Path, problems: Problems) -> None:
+    lines = file.read_text("latin-1").split("\n")
+
+    def locate(keys: tuple[str, ...]) -> Place:
+        named = re.compile(rf"\b{re.escape(keys[0])}\s*[:=]") if keys else None
+        found = (number for number, line in enumerate(lines, 1) if named and named.search(line))
+        return Place(file, next(found, None))
+
+    invalid.report(locate, problems)
+
+
+def _checked(schedule: "Appointment", twin: "Appointment | None", roster: Roster) -> "Appointment":
+    from mastrad.schedules.checks import check_target
+
+    if twin:
+        message = f"the id {schedule.id!r} is taken by the schedule in {twin.place}"
+        raise ConfigError(schedule.place, message, fix="Rename one of the files.")
+    check_target(schedule, roster)
+    return schedule

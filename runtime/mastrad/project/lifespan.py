@@ -1,0 +1,51 @@
+"""Enters and leaves the user's lifespan."""
+
+import contextlib
+import logging
+import traceback
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import trio
+
+from mastrad.core.errors import describe
+from mastrad.core.problems import ConfigError, Place
+from mastrad.project.project import Registry
+from mastrad.tools.invoke import needs_asyncio
+
+log = logging.getLogger(__name__)
+
+GRACE = 10.0
+
+
+class LifespanError(ConfigError):
+    pass
+
+
+@contextlib.asynccontextmanager
+async def open_lifespan(registry: Registry) -> AsyncIterator[Any]:
+    """What the block raises is not thrown into the lifespan, whose clean-up therefore runs."""
+    if not (lifespan := registry.lifespan):
+        yield None
+        return
+    with trio.CancelScope() as leaving:  # opened first, since the lifespan may open a nursery
+        try:
+            made = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
+            deps = await made.__aenter__()
+        except Exception as error:
+            cause, fix = describe(error), "Correct it, or start what it connects to."
+            if needs_asyncio(cause):
+                fix = "It runs on trio. Open asyncio's things inside a tool with that backend."
+            frames = traceback.extract_tb(error.__traceback__)
+            lines = [f.lineno for f in frames if f.filename == str(registry.place.file)]
+            place = Place(registry.place.file, lines[-1]) if lines else registry.place
+            raise LifespanError(place, f"the lifespan did not start: {cause}", fix=fix) from None
+        try:
+            yield deps
+        finally:
+            leaving.shield, leaving.deadline = True, trio.current_time() + GRACE
+            try:
+                await made.__aexit__(None, None, None)
+            except Exception as error:
+                log.error("%s: the lifespan failed: %s", registry.place, describe(error))

@@ -1,0 +1,139 @@
+"""Everything that a runtime is built from, checked."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any
+
+import attrs
+
+from mastrad.agent.checks import Catalogs, check_tools
+from mastrad.agent.definition import Agent, Function
+from mastrad.agent.spec import Blueprint, Family, Roster
+from mastrad.core.convert import Invalid
+from mastrad.core.home import Home
+from mastrad.core.problems import Place, Problems, caller
+from mastrad.models.catalog import Catalog
+from mastrad.project.env import load_env
+from mastrad.project.link import check_family, check_roster
+from mastrad.project.settings import DaemonSettings, Settings, load_settings, locator
+from mastrad.tools.definition import Tool, make_tool
+from mastrad.workflow.definition import check_workflow
+from mastrad.workspace.catalog import load_catalog
+from mastrad.workspace.providers import MastraEditor
+
+if TYPE_CHECKING:
+    from mastrad.schedules.definition import Appointment
+
+Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
+
+
+@attrs.frozen(kw_only=True, eq=False)
+class Registry:
+    """What is registered in code."""
+
+    agents: Mapping[str, Agent] = attrs.Factory(dict)
+    workflows: Mapping[str, Callable[..., Any]] = attrs.Factory(dict)
+    tools: Mapping[str, Function] | Sequence[Function] = ()
+    """For stored agents to choose from, beside the tools of the project's agents."""
+    editor: MastraEditor | None = None
+    lifespan: Lifespan | None = None
+    """An async context manager, or a function that makes one. Its value is `RunContext.deps`."""
+    place: Place = attrs.field(factory=caller, repr=False)
+
+
+@attrs.frozen(eq=False)
+class Base:
+    """What all of a project's agents stand on."""
+
+    home: Home
+    settings: Settings
+    registry: Registry
+    catalogs: Catalogs
+    coded: tuple[Family, ...]
+    tools: Mapping[str, Tool]
+
+
+@attrs.frozen
+class Project:
+    base: Base
+    roster: Roster
+    schedules: Mapping[str, "Appointment"] = attrs.Factory(dict)
+    idle: bool = False
+    """It only stands in until an error is fixed, so not even a stored agent may run on it."""
+
+    @property
+    def home(self) -> Home:
+        return self.base.home
+
+    @property
+    def settings(self) -> Settings:
+        return self.base.settings
+
+
+@attrs.frozen
+class Joined:
+    """A project with its stored agents."""
+
+    project: Project
+    faults: Mapping[str, Invalid] = attrs.Factory(dict)
+    """Why each agent that is left out is."""
+    checked: Mapping[str, tuple[object, Blueprint]] = attrs.Factory(dict)
+    """Each blueprint with what it was made from, so that one that has not changed is kept."""
+
+
+def make_base(
+    home: Home, settings: Settings | None, registry: Registry, problems: Problems
+) -> Base:
+    """The result is fit to run only if `problems` holds no error."""
+    agents = registry.agents
+    if not isinstance(agents, Mapping) or not all(isinstance(a, Agent) for a in agents.values()):
+        fix = 'Write it as {"id": Agent(...)}.'
+        problems.error(registry.place, "`agents` is not a mapping of id to agent", fix=fix)
+        agents = {}
+    models = settings.catalog() if settings else _Unknown({}, {})
+    settings = settings or _UNREADABLE
+    editor = registry.editor, registry.place, settings.editor
+    workspaces = load_catalog(home.root, *editor, settings.workspaces, locator(home), problems)
+    catalogs = Catalogs(models, workspaces, None if settings is _UNREADABLE else settings.mcp)
+    coded = tuple(check_family(key, agent, catalogs, problems) for key, agent in agents.items())
+    coded += _workflows(registry, models, problems)
+    return Base(home, settings, registry, catalogs, coded, _tools(registry, problems))
+
+
+def _workflows(registry: Registry, catalog: Catalog, problems: Problems) -> tuple[Family, ...]:
+    if not isinstance(registry.workflows, Mapping):
+        fix = 'Write it as {"key": function}.'
+        problems.error(registry.place, "`workflows` is not a mapping", fix=fix)
+        return ()
+    found: list[Family] = []
+    for key, function in registry.workflows.items():
+        with problems.collect():
+            found.append((check_workflow(key, function, catalog, registry.place),))
+    return tuple(found)
+
+
+def from_code(home: Home, registry: Registry, problems: Problems) -> Project:
+    """A project with its settings, in which nothing is discovered."""
+    load_env(home, problems)
+    base = make_base(home, load_settings(home, problems), registry, problems)
+    return Project(base, check_roster(base.coded, problems))
+
+
+def _tools(registry: Registry, problems: Problems) -> dict[str, Tool]:
+    tools = {}
+    with problems.collect():
+        for name, function in check_tools(registry.tools, registry.place).items():
+            with problems.collect():
+                tools[name] = make_tool(name, function, registry.place, problems)
+    return tools
+
+
+# While mastra.toml is broken it may say anything, so nothing is deleted.
+_UNREADABLE = Settings(daemon=DaemonSettings(retention_days=0))
+
+
+class _Unknown(Catalog):
+    """Stands in while mastra.toml is broken, so that its fault is not blamed on every agent."""
+
+    def check(self, name: str) -> None:
+        pass

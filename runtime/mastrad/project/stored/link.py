@@ -1,0 +1,69 @@
+"""Adds the stored agents to a project's own. One that does not fit is left out."""
+
+import collections
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from mastrad.agent.spec import Blueprint
+from mastrad.core.convert import Fault, Invalid
+from mastrad.core.errors import suggest
+from mastrad.project.project import Joined, Project
+from mastrad.project.stored.checks import check_stored
+from mastrad.project.stored.tools import ToolShelf
+
+Bodies = Mapping[str, Mapping[str, Any]]
+
+
+def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
+    if written.idle:
+        unfit = Invalid(
+            [((), "the project has errors", "Correct those that `mastrad status` lists.")]
+        )
+        return Joined(written, dict.fromkeys(bodies, unfit))
+    own, catalogs, shelf = written.roster, written.base.catalogs, ToolShelf(written)
+    checked, faults = {}, {}
+    for id, body in bodies.items():
+        source = body, catalogs, [shelf.offers.get(tool) for tool in body.get("tools", ())]
+        old = before.checked.get(id)
+        try:
+            if id in own.roots:
+                fault = f"the agent in {own.roots[id].definition.place} has this id"
+                raise Invalid([(("id",), fault, "Choose another.")])
+            if old and old[0] == source:
+                checked[id] = old
+            else:
+                checked[id] = source, check_stored(id, body, catalogs, shelf)
+        except Invalid as invalid:
+            faults[id] = invalid
+
+    stored = {id: blueprint for id, (_, blueprint) in checked.items()}
+    roots = {**own.roots, **stored}
+    parents = collections.defaultdict[str, list[str]](list)
+    for id in stored:
+        for child in stored[id].children:
+            parents[child].append(id)
+    unsure = list(stored)
+    while unsure:
+        id = unsure.pop()
+        if id in stored and (broken := list(_broken_links(stored[id], roots, faults))):
+            faults[id] = Invalid(broken)
+            del stored[id], roots[id]
+            unsure += parents[id]
+    roster = attrs.evolve(own, roots=roots, everyone=(*own.everyone, *stored.values()))
+    return Joined(attrs.evolve(written, roster=roster), faults, checked)
+
+
+def _broken_links(
+    parent: Blueprint, roots: Mapping[str, Blueprint], faults: Mapping[str, Invalid]
+) -> Iterator[Fault]:
+    for id in parent.children:
+        if id in roots:
+            if not roots[id].description:
+                fix = "Give it one: its parent reads it to decide when to delegate."
+                yield ("agents",), f"sub-agent {id!r} has no description", fix
+        elif id in faults:
+            yield ("agents",), f"sub-agent {id!r} is out of service", "Correct it first."
+        else:
+            yield ("agents",), f"no top-level agent has the id {id!r}", suggest(id, roots)

@@ -1,0 +1,1 @@
+"""The life of a run: starting, watching, resuming and stopping it."""

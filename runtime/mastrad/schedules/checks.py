@@ -1,0 +1,89 @@
+"""Checks a schedule: first by itself, and then against the agent or workflow that it names."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from mastrad.agent.spec import Roster
+from mastrad.core.convert import Invalid, check_json, parse
+from mastrad.core.errors import suggest
+from mastrad.core.problems import ConfigError, Place
+from mastrad.schedules.cron import Cron
+from mastrad.schedules.definition import Appointment, Kind
+
+
+@attrs.frozen
+class _Fields:
+    cron: str
+    timezone: str = "UTC"
+    agent: str | None = None
+    prompt: Any = None
+    workflow: str | None = None
+    input: Any = None
+    thread: str | None = None
+    resource: str | None = None
+
+
+def check_schedule(
+    key: str, given: Mapping[str, Any], owner: str | None, place: Place
+) -> Appointment:
+    """`owner` is the id of the agent whose folder it is in. Raises `Invalid`."""
+    fields = parse(_Fields, given)
+    cron, agent = Cron.of(fields.cron, fields.timezone), owner or fields.agent
+    if owner and (fields.workflow or fields.agent not in (None, owner)):
+        fix = "Remove that, or move the file to the schedules/ folder at the project's root."
+        raise _fault(f"this schedule belongs to agent {owner!r}, but names something else", fix)
+    if not (target := agent or fields.workflow) or (agent and fields.workflow):
+        raise _fault("a schedule here needs `agent` or `workflow`", "Give exactly one.")
+    if agent:
+        input = fields.prompt
+        if fields.input is not None:
+            raise _fault("`input` is for workflows", "Give an agent a prompt.")
+        if not callable(input) and not (isinstance(input, str) and input.strip()):
+            raise _fault("there is no prompt", "Write it below the front matter, or as `prompt=`.")
+    else:
+        input = fields.input if fields.prompt is None else fields.prompt
+        if fields.thread:
+            raise _fault("a workflow has no thread", "Remove `thread`.")
+        if fields.input is not None and fields.prompt is not None:
+            raise _fault("a workflow's input is `input` or the text below it", "Give only one.")
+    _check_input(input)
+    id = f"{owner}/{key}" if owner else key
+    kind: Kind = "agent" if agent else "workflow"
+    return Appointment(id, cron, kind, target, input, fields.thread, fields.resource, place)
+
+
+def check_target(schedule: Appointment, roster: Roster) -> None:
+    kind, name = schedule.kind, schedule.target
+    known = roster.roots if kind == "agent" else {w.name: w for w in roster.workflows.values()}
+    if name not in known:
+        message = f"the project defines no {kind} {name!r}"
+        raise ConfigError(schedule.place, message, fix=suggest(name, known))
+    if schedule.thread and not known[name].memory:
+        message = f"agent {name!r} has no memory, so it keeps no threads"
+        raise ConfigError(schedule.place, message, fix="Give it a memory.py, or remove `thread`.")
+    if (body := known[name].body) and not callable(schedule.input):
+        try:
+            body.arguments.build({} if schedule.input is None else {"input": schedule.input})
+        except Invalid as invalid:
+            message = f"workflow {name!r} does not take this: {invalid.message.removesuffix('.')}"
+            raise ConfigError(schedule.place, message, fix="Correct `input`.") from None
+
+
+def _check_input(input: Any) -> None:
+    try:
+        if callable(input):
+            inspect.signature(input).bind("the due time")
+        else:
+            check_json(input)
+    except TypeError:
+        fix = "Give it one parameter: def f(due: datetime)."
+        raise _fault("the function is called with the due time, and cannot take it", fix) from None
+    except ValueError as error:
+        raise Invalid([(("input",), str(error), "")]) from None
+
+
+def _fault(fault: str, fix: str) -> Invalid:
+    return Invalid([((), fault, fix)])

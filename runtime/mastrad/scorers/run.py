@@ -1,0 +1,134 @@
+"""One scorer's look at one answer."""
+
+import copy
+import functools
+from collections.abc import Sequence
+from typing import Any, Self, SupportsFloat
+
+import attrs
+import trio
+
+from mastrad.agent.job import Job
+from mastrad.agent.judge import judge
+from mastrad.agent.spec import Blueprint
+from mastrad.core.context import RunContext
+from mastrad.core.convert import Invalid, parse_json
+from mastrad.core.errors import MastradError
+from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
+from mastrad.core.results import RunResult
+from mastrad.models.catalog import Models
+from mastrad.scorers.checks import CheckedScorer
+from mastrad.tools.invoke import ThreadPool, invoke
+
+_TASK = (
+    "You grade an assistant's answer by these criteria:\n\n{}\n\n"
+    "You are given the assistant's `input`, its tool `calls` and its `output`, and perhaps an "
+    "answer that was `expected`. Give a `reason` in one or two sentences, and then a `score`, "
+    "from 0 if the output fails the criteria to 1 if it meets them in full."
+)
+
+
+@attrs.frozen
+class Mark:
+    reason: str
+    score: float
+
+    def __attrs_post_init__(self) -> None:
+        if not 0 <= self.score <= 1:
+            raise MastradError("invalid_score", f"a score is from 0 to 1, and not {self.score:g}.")
+
+
+@attrs.frozen
+class Answer:
+    """What is kept of a job until it has been scored."""
+
+    agent: Blueprint
+    path: str
+    messages: Sequence[AnyMessage]
+    result: RunResult
+    context: RunContext
+    expected: Any = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(job.agent, job.path, job.progress.messages, job.result, job.context())
+
+    def argument(self, name: str) -> Any:
+        """A copy, since other scorers, and a parent that is still at work, hold the same values."""
+        match name:
+            case "input":
+                return self._input()
+            case "output":
+                return self.result.text
+            case "calls":
+                return self._calls()
+            case "ctx":
+                return attrs.evolve(self.context, context=copy.deepcopy(self.context.context))
+        return copy.deepcopy(getattr(self, name))
+
+    def _input(self) -> str:
+        texts = []
+        for message in self.messages:
+            if not isinstance(message, Message):
+                break
+            texts.append(message.text)
+        return "\n\n".join(texts)
+
+    def _calls(self) -> list[dict[str, Any]]:
+        ends = {each.call_id: each for each in self.messages if isinstance(each, ToolResult)}
+        return [
+            {
+                "tool": call.tool,
+                "args": _arguments(call.arguments),
+                "result": copy.deepcopy(end.result),
+                "is_error": end.is_error,
+            }
+            for reply in self.messages
+            if isinstance(reply, Reply)
+            for call in reply.calls
+            if (end := ends.get(call.id))
+        ]
+
+
+async def mark(scorer: CheckedScorer, answer: Answer, models: Models, threads: ThreadPool) -> Mark:
+    definition = scorer.definition
+    if scorer.needs_expected and answer.expected is None:
+        raise MastradError("invalid_case", "it needs `expected`, which this case does not have.")
+    with trio.move_on_after(definition.timeout):
+        if definition.function:
+            keywords = {name: answer.argument(name) for name in _given(scorer.parameters, answer)}
+            return _read(await invoke(functools.partial(definition.function, **keywords), threads))
+        shown = _given(("input", "calls", "output", "expected"), answer)
+        return await judge(
+            [models.get(name, answer.agent.catalog) for name in scorer.models],
+            _TASK.format(definition.judge),
+            {name: answer.argument(name) for name in shown},
+            Mark,
+            answer.agent.max_retries,
+        )
+    message = f"it timed out after {definition.timeout:g} s. Raise its `timeout`."
+    raise MastradError("timeout", message)
+
+
+def _given(names: Sequence[str], answer: Answer) -> list[str]:
+    return [name for name in names if name != "expected" or answer.expected is not None]
+
+
+def _read(value: object) -> Mark:
+    match value:
+        case SupportsFloat():
+            return Mark("", float(value))
+        case (SupportsFloat() as score, str(reason)):
+            return Mark(reason, float(score))
+    message = (
+        f"it returned {type(value).__name__}. "
+        "Return a number from 0 to 1, True or False, or a pair of that and a reason."
+    )
+    raise MastradError("invalid_score", message)
+
+
+def _arguments(text: str) -> Any:
+    try:
+        return parse_json(text or "{}")
+    except Invalid:
+        return text
