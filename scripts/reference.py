@@ -1,7 +1,7 @@
 """Prints docs/methods.md from the method table."""
 
 from mastrad.api import methods
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 
 HEAD = """\
 # Methods
@@ -17,7 +17,7 @@ events and errors.
 def reference() -> str:
     rows = [HEAD]
     for name, method in sorted(methods().items()):
-        schema = Shape.of(method.params).schema
+        schema = Schema.of(method.params).schema
         required = schema.get("required", ())
         params = ", ".join(f"`{key}{'?' * (key not in required)}`" for key in schema["properties"])
         rows.append(f"| `{name}` | {params} | {' '.join(method.description.split())} |")

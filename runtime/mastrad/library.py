@@ -14,7 +14,7 @@ from mastrad import api
 from mastrad.actors.supervisor import open_nursery
 from mastrad.client.caller import Caller
 from mastrad.core.errors import MastradError
-from mastrad.core.events import Nowhere
+from mastrad.core.events import NullSink
 from mastrad.core.home import Home, StrPath
 from mastrad.core.problems import Problems
 from mastrad.project.project import Project, Registry, from_code
@@ -59,7 +59,7 @@ class App(Caller):
     _nursery: trio.Nursery
 
     async def call(self, method: str, /, **params: Any) -> Any:
-        return await api.dispatch(self.runtime, method, params, Nowhere())
+        return await api.dispatch(self.runtime, method, params, NullSink())
 
     def _exchange(self, method: str, params: dict[str, Any]) -> "_Exchange":
         exchange = _Exchange()
@@ -102,7 +102,7 @@ class _Exchange:
         self._events.append(event)
         self._changed.unpark_all()
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         while len(self._events) > HIGH_WATER and not self._done:
             await self._changed.park()
 

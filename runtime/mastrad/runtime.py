@@ -12,14 +12,14 @@ from mastrad.actors.supervisor import ChildSpec, Supervisor, open_supervisor
 from mastrad.actors.watchdog import watch_event_loop
 from mastrad.agent.actor import agent_actor
 from mastrad.agent.run import Host
-from mastrad.agent.spec import WORKFLOW, Blueprint
+from mastrad.agent.spec import WORKFLOW, AgentSpec
 from mastrad.core.errors import MastradError, suggest
 from mastrad.models.catalog import Models
 from mastrad.models.http import Pool
 from mastrad.project.lifespan import open_lifespan
 from mastrad.project.project import Joined, Project
 from mastrad.runs.manager import Runs
-from mastrad.schedules.timetable import PROJECT, Timetable
+from mastrad.schedules.timetable import PROJECT, Scheduler
 from mastrad.store.agents import AgentStore
 from mastrad.store.journal import open_journal
 from mastrad.store.schedules import ScheduleStore
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 class _Seat:
     """An address with an actor at it."""
 
-    agent: Blueprint
+    agent: AgentSpec
     generation: int = 1
 
 
@@ -48,7 +48,7 @@ class Runtime:
     host: Host
     runs: Runs
     stored: AgentStore
-    timetable: Timetable
+    scheduler: Scheduler
     problems: list[str] = attrs.Factory(list)
     """The errors that keep what is on disk out of service."""
     reload: Callable[[], Awaitable[None]] | None = None
@@ -61,16 +61,16 @@ class Runtime:
     def project(self) -> Project:
         return self.joined.project
 
-    def agent(self, id: str) -> Blueprint:
+    def agent(self, id: str) -> AgentSpec:
         """A top-level agent, or a workflow."""
-        roster = self.project.roster
-        if found := roster.root(id):
+        definitions = self.project.definitions
+        if found := definitions.root(id):
             return found
         if fault := self.joined.faults.get(id):
             raise MastradError("invalid_config", f"stored agent {id!r} is out of service: {fault}")
-        kind, known = "agent", list(roster.roots)
+        kind, known = "agent", list(definitions.roots)
         if id.startswith(WORKFLOW):
-            kind, known = "workflow", [each.name for each in roster.workflows.values()]
+            kind, known = "workflow", [each.name for each in definitions.workflows.values()]
         id = id.removeprefix(WORKFLOW)
         lines = [f"there is no {kind} {id!r}. {suggest(id, known)}", *self.problems]
         raise MastradError(f"{kind}_not_found", "\n".join(lines))
@@ -99,7 +99,8 @@ class Runtime:
             if str(fault) != str(before.faults.get(id)):
                 log.warning("stored agent %r is out of service: %s", id, fault)
         old, new = (
-            {**p.roster.roots, **p.roster.workflows} for p in (before.project, self.project)
+            {**p.definitions.roots, **p.definitions.workflows}
+            for p in (before.project, self.project)
         )
         return [id for id in {**old, **new} if old.get(id) is not new.get(id)]
 
@@ -112,11 +113,11 @@ class Runtime:
 
     async def _serve(self, written: Project, joined: Joined) -> None:
         project = joined.project
-        for agent in project.roster.actors:
+        for agent in project.definitions.actors:
             await self._seat(agent)
         old, new = self.project.schedules, project.schedules
         self.written, self.joined = written, joined
-        self.timetable.announce(PROJECT, *(id for id in old if old[id] != new.get(id)))
+        self.scheduler.announce(PROJECT, *(id for id in old if old[id] != new.get(id)))
         if (catalog := project.base.catalogs.workspaces) is not self.host.workspaces.catalog:
             self.host.workspaces.reload(catalog)
         self.host.slots.total_tokens = project.settings.daemon.max_runs
@@ -125,12 +126,12 @@ class Runtime:
 
         if len(self.runs) > len(self.runs.live):  # a run being admitted may have any roster
             return
-        rosters = {project.roster, *self.runs.rosters()}
-        needed = {agent.address for roster in rosters for agent in roster.actors}
+        rosters = {project.definitions, *self.runs.rosters()}
+        needed = {agent.address for definitions in rosters for agent in definitions.actors}
         for address in self._seats.keys() - needed:
             await self._unseat(address)
 
-    async def _seat(self, agent: Blueprint) -> None:
+    async def _seat(self, agent: AgentSpec) -> None:
         """An actor holds no definition, since each job brings its own; so a live one can stay."""
         if agent.scorers and not self.host.scoring:
             from mastrad.scorers.service import Scoring
@@ -169,8 +170,8 @@ async def open_runtime(project: Project) -> AsyncIterator[Runtime]:
         )
         mcp = Servers(project.home.root, supervisor)
         host = Host(journal, models, workspaces, mcp, deps, trio.CapacityLimiter(1), observe)
-        stored, timetable = AgentStore(journal.database), Timetable(ScheduleStore(journal.database))
-        runtime = Runtime(project, Joined(project), supervisor, host, Runs(host), stored, timetable)
+        stored, scheduler = AgentStore(journal.database), Scheduler(ScheduleStore(journal.database))
+        runtime = Runtime(project, Joined(project), supervisor, host, Runs(host), stored, scheduler)
         await runtime.swap()
         try:
             yield runtime

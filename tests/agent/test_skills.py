@@ -27,7 +27,7 @@ def in_python(name, description):
 def load(project, files, extra=""):
     """Each skill's description, and the problems."""
     project.write(agent(extra=extra), {f"{SKILLS}/{name}": text for name, text in files.items()})
-    skills = discover(Home(project.root), problems := Problems()).roster.roots["main"].skills
+    skills = discover(Home(project.root), problems := Problems()).definitions.roots["main"].skills
     if skills and not callable(skills):
         skills = {name: skill.description for name, skill in skills.by_name.items()}
     return skills, [str(problem).replace(f"project/{SKILLS}/", "") for problem in problems.found]

@@ -153,7 +153,7 @@ async def test_a_run_that_is_being_admitted_outlives_its_agent(editor, monkeypat
         ({"tools": ["for_admins"]}, "tools", "no tool"),
         ({"agents": ["clark"]}, "agents", "Did you mean 'clerk'"),
         ({"agents": ["admin"]}, "agents", "no description"),
-        ({"memory": {"place": 1}}, "memory.place", "unknown key"),
+        ({"memory": {"location": 1}}, "memory.location", "unknown key"),
         ({"memory": {"last_messages": 0}}, "memory.last_messages", "greater than 0"),
         ({"memory": {"embedder": "nope"}}, "memory.embedder", "not a model"),
         ({"default_options": {"max_steps": "3"}}, "default_options.max_steps", "an integer"),

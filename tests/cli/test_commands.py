@@ -61,8 +61,8 @@ def test_check_reports_everything_at_once_and_serve_refuses(project):
     checked, served = project.cli("check"), project.cli("serve")
     assert (checked.returncode, served.returncode) == (1, 1)
     assert checked.stdout.endswith("2 agents, 3 errors, 0 warnings\n")
-    for place in "agents/a/tools/x.py: ", "agents/a/tools/z.py:1: ", "agents/b/config.py:2: ":
-        assert place in checked.stdout and place in served.stderr
+    for location in "agents/a/tools/x.py: ", "agents/a/tools/z.py:1: ", "agents/b/config.py:2: ":
+        assert location in checked.stdout and location in served.stderr
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,9 @@ def load(project, monkeypatch):
     def loaded(*files):
         monkeypatch.chdir(project.write(*files).root)
         problems = Problems()
-        return discover(Home(project.root), problems).roster.roots, list(map(str, problems.found))
+        return discover(Home(project.root), problems).definitions.roots, list(
+            map(str, problems.found)
+        )
 
     return loaded
 

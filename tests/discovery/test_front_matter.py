@@ -85,7 +85,7 @@ def test_a_file_may_have_none():
 def test_a_fault_is_named_with_its_line(text, line, cause):
     with pytest.raises(ConfigError, match=cause) as caught:
         read(text)
-    assert caught.value.problem.place.line == line
+    assert caught.value.problem.location.line == line
 
 
 KEYS = st.from_regex(r"k[a-z_-]{0,8}", fullmatch=True)
@@ -144,7 +144,7 @@ def test_no_jumble_crashes_it_or_swallows_the_next_field(needed):
         try:
             fields, body = read_front_matter(Path("file.md"), needed)
         except ConfigError as error:
-            assert 1 <= error.problem.place.line <= 12, jumble
+            assert 1 <= error.problem.location.line <= 12, jumble
         else:
             assert fields.get("z") == "last" or "z: last" in body, jumble
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from mastrad import Agent
-from mastrad.core.problems import Place
+from mastrad.core.problems import Location
 from mastrad.project.discovery.merge import Siblings, Source, merge
 
 PY, MD = Source("py", Path("instructions.py")), Source("md", Path("instructions.md"))
@@ -46,6 +46,6 @@ def dynamic(ctx): ...
     ],
 )
 def test_the_precedence_table(field, given, files, winner, hidden):
-    agent, warnings = merge(Agent(**{field: given}, place=Place(Path("config.py"))), files)
+    agent, warnings = merge(Agent(**{field: given}, location=Location(Path("config.py"))), files)
     assert getattr(agent, field) == winner
-    assert [f"{each.message.split()[0]}>{each.place}" for each in warnings] == hidden
+    assert [f"{each.message.split()[0]}>{each.location}" for each in warnings] == hidden

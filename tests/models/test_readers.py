@@ -14,7 +14,7 @@ from mastrad.core.convert import converter, pack
 from mastrad.core.events import TextDelta
 from mastrad.core.messages import Message, Reply, ToolResult, Usage
 from mastrad.models.api import Target, api_of
-from mastrad.models.base import ModelError, ModelRequest, Remedy, StaleReasoning
+from mastrad.models.base import ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.providers import Provider
 from mastrad.models.stops import Stops
 from mastrad.store.rows import read_entry
@@ -71,7 +71,7 @@ def test_a_stream_that_closes_early_is_never_a_short_success(name):
     for length in range(len(events) - closing + 1):
         with pytest.raises(ModelError) as caught:
             read(name, events[:length])
-        assert caught.value.remedy is Remedy.RETRY
+        assert caught.value.recovery is Recovery.RETRY
 
 
 @each_api
@@ -168,29 +168,33 @@ def error(kind):
 
 
 @pytest.mark.parametrize(
-    ("name", "event", "remedy"),
+    ("name", "event", "recovery"),
     [
-        ("ant", error("overloaded_error"), Remedy.RETRY),
-        ("ant", error("billing_error"), Remedy.FALL_BACK),
-        ("ant", error("invalid_request_error"), Remedy.NONE),
-        ("ant", stopped("schema_enforcement_failed"), Remedy.RETRY),
-        ("oai", error("insufficient_quota"), Remedy.FALL_BACK),
-        ("oai", failed("server_error"), Remedy.RETRY),
-        ("oai", failed("rate_limit_exceeded"), Remedy.RETRY),
-        ("oai", {"error": {"type": "invalid_request_error", "code": "server_error"}}, Remedy.RETRY),
-        ("oai", failed("context_length_exceeded"), Remedy.SHORTEN),
-        ("oai", failed("invalid_image"), Remedy.NONE),
-        ("oai", {"type": "response.failed"}, Remedy.RETRY),
-        ("gem", {"error": {"code": 503, "message": "No"}}, Remedy.RETRY),
-        ("gem", {"error": {"code": 400, "message": "No"}}, Remedy.NONE),
-        ("gem", candidate(finishReason="MALFORMED_FUNCTION_CALL"), Remedy.RETRY),
-        ("gem", candidate(finishReason="PUP_LIMITED_DISABLED"), Remedy.FALL_BACK),
+        ("ant", error("overloaded_error"), Recovery.RETRY),
+        ("ant", error("billing_error"), Recovery.FALL_BACK),
+        ("ant", error("invalid_request_error"), Recovery.NONE),
+        ("ant", stopped("schema_enforcement_failed"), Recovery.RETRY),
+        ("oai", error("insufficient_quota"), Recovery.FALL_BACK),
+        ("oai", failed("server_error"), Recovery.RETRY),
+        ("oai", failed("rate_limit_exceeded"), Recovery.RETRY),
+        (
+            "oai",
+            {"error": {"type": "invalid_request_error", "code": "server_error"}},
+            Recovery.RETRY,
+        ),
+        ("oai", failed("context_length_exceeded"), Recovery.SHORTEN),
+        ("oai", failed("invalid_image"), Recovery.NONE),
+        ("oai", {"type": "response.failed"}, Recovery.RETRY),
+        ("gem", {"error": {"code": 503, "message": "No"}}, Recovery.RETRY),
+        ("gem", {"error": {"code": 400, "message": "No"}}, Recovery.NONE),
+        ("gem", candidate(finishReason="MALFORMED_FUNCTION_CALL"), Recovery.RETRY),
+        ("gem", candidate(finishReason="PUP_LIMITED_DISABLED"), Recovery.FALL_BACK),
     ],
 )
-def test_a_failure_in_a_stream_is_classed(name, event, remedy):
+def test_a_failure_in_a_stream_is_classed(name, event, recovery):
     with pytest.raises(ModelError) as caught:
         read(name, [event])
-    assert caught.value.remedy is remedy
+    assert caught.value.recovery is recovery
 
 
 @pytest.mark.parametrize("reason", ["pause_turn", "compaction", "server_timeout"])

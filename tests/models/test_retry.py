@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from mastrad.models import retry
-from mastrad.models.base import ModelError, ModelRequest, Remedy
+from mastrad.models.base import ModelError, ModelRequest, Recovery
 from mastrad.models.failures import classify
 from mastrad.testing import ScriptedModel
 
@@ -15,27 +15,27 @@ def failure(status, body="{}", **headers):
 
 
 @pytest.mark.parametrize(
-    ("error", "remedy"),
+    ("error", "recovery"),
     [
-        *[(failure(status), Remedy.RETRY) for status in (408, 409, 429, 500, 503, 529)],
-        *[(failure(status), Remedy.FALL_BACK) for status in (301, 401, 402, 403, 404, 407)],
-        *[(failure(status), Remedy.NONE) for status in (400, 422)],
-        (failure(429, '{"error": {"code": "insufficient_quota"}}'), Remedy.FALL_BACK),
-        (failure(400, '{"error": {"code": "context_length_exceeded"}}'), Remedy.SHORTEN),
-        (failure(400, "prompt is too long: 300000 tokens"), Remedy.SHORTEN),
-        (failure(400, "input length and `max_tokens` exceed context limit"), Remedy.SHORTEN),
-        (failure(400, '{"details": [{"reason": "API_KEY_INVALID"}]}'), Remedy.FALL_BACK),
-        (failure(429, '{"quotaId": "GenerateRequestsPerDayPerProject"}'), Remedy.FALL_BACK),
-        (failure(429, '{"quotaId": "GenerateRequestsPerMinutePerProject"}'), Remedy.RETRY),
-        (failure(429, '{"error_code": "enforced_spend_limit_reached"}'), Remedy.FALL_BACK),
-        (failure(400, '{"error": {"code": "model_not_found"}}'), Remedy.FALL_BACK),
-        (failure(400, '{"error": "Incorrect API key provided: x***y"}'), Remedy.FALL_BACK),
-        (failure(200, '{"error": {"code": "401"}}'), Remedy.FALL_BACK),
-        (failure(500, x_should_retry="false"), Remedy.FALL_BACK),
+        *[(failure(status), Recovery.RETRY) for status in (408, 409, 429, 500, 503, 529)],
+        *[(failure(status), Recovery.FALL_BACK) for status in (301, 401, 402, 403, 404, 407)],
+        *[(failure(status), Recovery.NONE) for status in (400, 422)],
+        (failure(429, '{"error": {"code": "insufficient_quota"}}'), Recovery.FALL_BACK),
+        (failure(400, '{"error": {"code": "context_length_exceeded"}}'), Recovery.SHORTEN),
+        (failure(400, "prompt is too long: 300000 tokens"), Recovery.SHORTEN),
+        (failure(400, "input length and `max_tokens` exceed context limit"), Recovery.SHORTEN),
+        (failure(400, '{"details": [{"reason": "API_KEY_INVALID"}]}'), Recovery.FALL_BACK),
+        (failure(429, '{"quotaId": "GenerateRequestsPerDayPerProject"}'), Recovery.FALL_BACK),
+        (failure(429, '{"quotaId": "GenerateRequestsPerMinutePerProject"}'), Recovery.RETRY),
+        (failure(429, '{"error_code": "enforced_spend_limit_reached"}'), Recovery.FALL_BACK),
+        (failure(400, '{"error": {"code": "model_not_found"}}'), Recovery.FALL_BACK),
+        (failure(400, '{"error": "Incorrect API key provided: x***y"}'), Recovery.FALL_BACK),
+        (failure(200, '{"error": {"code": "401"}}'), Recovery.FALL_BACK),
+        (failure(500, x_should_retry="false"), Recovery.FALL_BACK),
     ],
 )
-def test_errors_are_classed(error, remedy):
-    assert error.remedy is remedy
+def test_errors_are_classed(error, recovery):
+    assert error.recovery is recovery
 
 
 def test_every_spelling_of_retry_after():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from mastrad.core.messages import Usage
 from mastrad.models.api import Target
-from mastrad.models.base import ModelError, ModelRequest, Remedy
+from mastrad.models.base import ModelError, ModelRequest, Recovery
 from mastrad.models.openai_chat.request import build_body
 from mastrad.models.openai_chat.stream import ChatReader
 from mastrad.models.providers import Provider
@@ -134,7 +134,7 @@ def test_every_field_is_optional():
 def test_a_broken_stream_is_never_a_short_success(chunks):
     with pytest.raises(ModelError) as caught:
         read(*chunks)
-    assert caught.value.remedy is Remedy.RETRY
+    assert caught.value.recovery is Recovery.RETRY
 
 
 def test_refusals_are_told_apart():

@@ -13,7 +13,7 @@ import pytest
 
 from mastrad import RunContext, tool
 from mastrad.core.convert import Invalid
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.tools.definition import make_tool
 
 
@@ -62,7 +62,7 @@ def everything(
 
 
 def make(function, name="t"):
-    return make_tool(name, function, Place(Path("config.py")), Problems())
+    return make_tool(name, function, Location(Path("config.py")), Problems())
 
 
 def test_the_schema_is_the_signature_and_the_docstring():

@@ -6,7 +6,7 @@ import trio
 
 from mastrad.actors.supervisor import ChildSpec
 from mastrad.agent.job import Job
-from mastrad.agent.loop import converse
+from mastrad.agent.loop import run_agent
 from mastrad.agent.run import Host
 from mastrad.core.context import current_run_id
 from mastrad.core.errors import MastradError, describe, leaves
@@ -58,7 +58,7 @@ async def _serve(job: Job) -> None:
 async def _work(job: Job) -> RunResult:
     if job.options.timeout:
         job.scope.relative_deadline = job.options.timeout
-    perform = job.agent.body.perform if job.agent.body else converse
+    perform = job.agent.body.perform if job.agent.body else run_agent
     try:
         with job.scope:
             if job.hooks and not job.progress.messages and job.progress.tripwire is None:

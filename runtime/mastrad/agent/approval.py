@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mastrad.agent.job import Job
-from mastrad.core.events import Answer, Asking
+from mastrad.core.events import ApprovalAnswered, ApprovalRequested
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.results import Approval
 from mastrad.tools.invoke import UserCodeError, invoke
@@ -27,11 +27,11 @@ async def needs_approval(
 
 
 def ask(job: Job, call: Call, args: Any) -> None:
-    job.record(asking := Asking(f"{call.id}-{job.run.id}", call.id, call.tool, args))
+    job.record(asking := ApprovalRequested(f"{call.id}-{job.run.id}", call.id, call.tool, args))
     await_answer(job, asking)
 
 
-def await_answer(job: Job, asking: Asking) -> None:
+def await_answer(job: Job, asking: ApprovalRequested) -> None:
     job.approvals.append(Approval(asking.approval_id, job.path, asking.tool, asking.args))
 
 
@@ -40,7 +40,7 @@ def run_of(approval_id: str) -> str:
     return approval_id.partition("-")[2]
 
 
-def declined(call: Call, answer: Answer) -> ToolResult:
+def declined(call: Call, answer: ApprovalAnswered) -> ToolResult:
     reason = f" Their reason: {answer.reason}" if answer.reason else ""
     text = f"The user declined this call, so it did not run.{reason}"
     return ToolResult(call.id, call.tool, text, is_error=True)

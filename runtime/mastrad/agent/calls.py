@@ -18,7 +18,7 @@ from mastrad.agent.plan import Toolbox
 from mastrad.agent.spec import Subagent
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import suggest
-from mastrad.core.events import Answer, Asking, ToolCall, ToolStart
+from mastrad.core.events import ApprovalAnswered, ApprovalRequested, ToolCall, ToolStart
 from mastrad.core.messages import Call, ToolResult
 from mastrad.processors.inbound import screen_result
 from mastrad.tools.definition import Tool
@@ -55,10 +55,10 @@ def _admit(job: Job, tools: Toolbox, call: Call, position: int) -> _Ready | Tool
     match known := job.progress.calls.get(call.id):
         case ToolResult():
             return None
-        case Asking():
+        case ApprovalRequested():
             approval.await_answer(job, known)
             return None
-        case Answer(approve=False):
+        case ApprovalAnswered(approve=False):
             return approval.declined(call, known)
         case ToolStart() if not (isinstance(tool, Tool) and tool.options.idempotent):
             return unknown_effect(call, "was interrupted")

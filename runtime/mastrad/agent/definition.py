@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import attrs
 
 from mastrad.core.context import RunContext
-from mastrad.core.problems import Place, caller
+from mastrad.core.problems import Location, caller
 from mastrad.memory.definition import Memory
 from mastrad.models.base import ModelChoice
 from mastrad.processors.definition import Processors
@@ -46,7 +46,7 @@ class Agent:
     scorers: Mapping[str, Function] | Sequence[Function] = attrs.field(factory=dict, kw_only=True)
     default_options: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
     max_retries: int = attrs.field(default=2, kw_only=True)
-    place: Place = attrs.field(factory=caller, kw_only=True, repr=False)
+    location: Location = attrs.field(factory=caller, kw_only=True, repr=False)
 
 
 agent_config = Agent

@@ -58,7 +58,7 @@ def _context(job: Job, call: Call) -> RunContext:
 
     async def emit_and_wait(text: str) -> None:
         emit(text)
-        await job.run.room()
+        await job.run.wait_writable()
 
     context.emit = emit
     return context

@@ -8,7 +8,7 @@ import trio
 
 from mastrad.agent.progress import Progress
 from mastrad.agent.run import Run
-from mastrad.agent.spec import Blueprint
+from mastrad.agent.spec import AgentSpec
 from mastrad.core import events
 from mastrad.core.context import RunContext
 from mastrad.core.convert import converter
@@ -18,10 +18,10 @@ from mastrad.core.messages import Message, Reply
 from mastrad.core.options import RunOptions
 from mastrad.core.results import (
     Approval,
+    Cost,
     Failure,
     FinishReason,
     RunResult,
-    Spending,
     Status,
     Waiting,
 )
@@ -41,7 +41,7 @@ class Job:
     """The letter that asks an agent to work. The agent enters `scope`; the sender cancels it."""
 
     run: Run
-    agent: Blueprint
+    agent: AgentSpec
     path: str
     input: Sequence[Message]
     options: RunOptions
@@ -52,7 +52,7 @@ class Job:
     finished: trio.Event = attrs.Factory(trio.Event)
     stopped_as: Status | None = None
     progress: Progress = attrs.Factory(Progress)
-    spent: Spending = attrs.Factory(Spending)
+    spent: Cost = attrs.Factory(Cost)
     hooks: tuple[Hook, ...] = ()
     deltas: list[tuple[int, TextDelta | ReasoningDelta]] = attrs.Factory(list)
     """Of the reply that is being streamed, each with its `seq`."""
@@ -134,10 +134,10 @@ class Job:
             marks = [(seq, len(delta.text) * _SIGNS[type(delta)]) for seq, delta in self.deltas]
         if isinstance(entry, Reply | Retry):
             self.deltas.clear()
-        if isinstance(entry, events.Payment):
+        if isinstance(entry, events.Billed):
             for job in self.lineage():
                 job.spent.add(entry.usage, entry.cost)
-        if isinstance(entry, events.Milestone):
+        if isinstance(entry, events.StoredEvent):
             run.tell(self.path, entry.type, body)
         run.host.journal.append(run.id, run.seq, self.call_id, self.path, entry.type, body, marks)
         self._observe(entry)
@@ -158,7 +158,7 @@ class Job:
         else:
             self.run.tell(self.path, event.type, {"text": event.text})
             self.deltas.append((self.run.seq, event))
-        await self.run.room()
+        await self.run.wait_writable()
 
     def cancel(self, status: Status) -> None:
         self.stopped_as = self.stopped_as or status

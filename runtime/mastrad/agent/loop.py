@@ -10,7 +10,7 @@ from mastrad.core.messages import Reply
 from mastrad.core.results import FinishReason, RunResult
 
 
-async def converse(job: Job) -> RunResult:
+async def run_agent(job: Job) -> RunResult:
     job.begin(job.input)
     plan = await make_plan(job)
 

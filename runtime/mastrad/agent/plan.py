@@ -13,13 +13,13 @@ from mastrad.agent.job import Job
 from mastrad.agent.spec import Subagent
 from mastrad.core.errors import MastradError, redact, suggest
 from mastrad.core.messages import Message
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.models.base import Model, ModelRequest
-from mastrad.tools.definition import Tool, make_tool, place_of
+from mastrad.tools.definition import Tool, location_of, make_tool
 from mastrad.tools.invoke import UserCodeError, invoke
 
 if TYPE_CHECKING:
-    from mastrad.memory.history import Past
+    from mastrad.memory.history import ThreadHistory
 
 Toolbox = Mapping[str, Tool | Subagent]
 
@@ -31,7 +31,7 @@ class Plan:
     system: str
     models: Sequence[Model]
     tools: Toolbox
-    past: "Past | None"
+    past: "ThreadHistory | None"
     reminders: Sequence[Message]
 
     def request(self, job: Job) -> ModelRequest:
@@ -45,8 +45,8 @@ class Plan:
 
 
 async def make_plan(job: Job) -> Plan:
-    agent, models, place = job.agent, job.run.host.models, job.agent.definition.place
-    subagents = job.run.roster.subagents(agent)
+    agent, models, location = job.agent, job.run.host.models, job.agent.definition.location
+    subagents = job.run.definitions.subagents(agent)
     if agent.workspace:
         job.workspace = await job.run.host.workspaces.open(
             agent.workspace,
@@ -57,12 +57,12 @@ async def make_plan(job: Job) -> Plan:
         )
     system, names, tools = agent.instructions, agent.model, agent.tools
     if callable(system):
-        system = checks.check_instructions(await _ask(job, system), place)
+        system = checks.check_instructions(await _ask(job, system), location)
     if callable(names):
-        names = checks.check_models(await _ask(job, names), agent.catalog, place)
+        names = checks.check_models(await _ask(job, names), agent.catalog, location)
     if callable(tools):
-        functions = checks.check_tools(await _ask(job, tools), place)
-        tools = {name: _tool(name, function, place) for name, function in functions.items()}
+        functions = checks.check_tools(await _ask(job, tools), location)
+        tools = {name: _tool(name, function, location) for name, function in functions.items()}
         for name in subagents:
             checks.check_free(name, tools)
     tools = {**(job.workspace.tools if job.workspace else {}), **tools}
@@ -76,11 +76,11 @@ async def make_plan(job: Job) -> Plan:
     chosen = [models.get(name, agent.catalog) for name in names]
     past, reminders = None, list[Message]()
     if agent.memory:
-        from mastrad.memory.history import load_past
+        from mastrad.memory.history import load_history
         from mastrad.memory.reminders import remind
 
         if job.run.thread and not job.parent:
-            past = await load_past(
+            past = await load_history(
                 job, agent.memory, chosen, [system, *(t.spec for t in tools.values())]
             )
         reminders, own_tools = await remind(job, agent.memory, past)
@@ -93,17 +93,19 @@ async def _ask(job: Job, function: Function) -> Any:
         return await invoke(functools.partial(function, job.context()), job.threads)
     except UserCodeError as error:
         cause = redact(error.message, job.run.context)
-        raise UserCodeError(f"{place_of(function, job.agent.definition.place)}: {cause}") from None
+        raise UserCodeError(
+            f"{location_of(function, job.agent.definition.location)}: {cause}"
+        ) from None
 
 
-def _tool(name: str, function: Any, place: Place) -> Tool:
+def _tool(name: str, function: Any, location: Location) -> Tool:
     # Only a module's own functions are kept: a closure may hold the run's context.
     lasting = getattr(function, "__closure__", True) is None
-    return (_lasting_tool if lasting else _new_tool)(name, function, place)
+    return (_lasting_tool if lasting else _new_tool)(name, function, location)
 
 
-def _new_tool(name: str, function: Any, place: Place) -> Tool:
-    return make_tool(name, function, place, Problems())
+def _new_tool(name: str, function: Any, location: Location) -> Tool:
+    return make_tool(name, function, location, Problems())
 
 
 _lasting_tool = functools.lru_cache(1024)(_new_tool)

@@ -3,7 +3,13 @@
 import attrs
 
 from mastrad.core import events
-from mastrad.core.events import Answer, Asking, Given, ToolCall, ToolStart
+from mastrad.core.events import (
+    ApprovalAnswered,
+    ApprovalRequested,
+    ResumeValue,
+    ToolCall,
+    ToolStart,
+)
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
 
 
@@ -38,7 +44,9 @@ class Progress:
             case ToolResult():
                 self.messages.append(entry)
                 self.calls[entry.call_id] = entry
-            case events.Trip(retry=False):
+            case events.TripwireFired(retry=False):
                 self.tripwire = entry.reason
-            case ToolCall() | ToolStart() | Asking() | Answer() | Given():
+            case (
+                ToolCall() | ToolStart() | ApprovalRequested() | ApprovalAnswered() | ResumeValue()
+            ):
                 self.calls[entry.call_id] = entry

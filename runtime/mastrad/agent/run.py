@@ -8,7 +8,7 @@ import trio
 
 from mastrad.actors.bus import Bus
 from mastrad.actors.queues import Ticket
-from mastrad.agent.spec import Roster
+from mastrad.agent.spec import Definitions
 from mastrad.core import events
 from mastrad.models.catalog import Models
 from mastrad.store.journal import Journal
@@ -41,7 +41,7 @@ class Host:
 @attrs.define(eq=False)
 class Run:
     host: Host
-    roster: Roster
+    definitions: Definitions
     id: str
     resource: str | None
     thread: str | None
@@ -71,14 +71,14 @@ class Run:
             if self.seq > after:
                 sink.send(events.envelope(self.id, self.seq, kind, agent, body))
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         if self.pace:
-            await self.pace.room()
+            await self.pace.wait_writable()
 
-    def past_payments(self, job: str) -> Iterator[events.Payment]:
+    def past_payments(self, job: str) -> Iterator[events.Billed]:
         """That job's, with those of all the jobs under it."""
         for entry in self.past.get(job, ()):
-            if isinstance(entry, events.Payment):
+            if isinstance(entry, events.Billed):
                 yield entry
             elif isinstance(entry, events.ToolCall):
                 yield from self.past_payments(entry.call_id)

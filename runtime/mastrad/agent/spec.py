@@ -9,7 +9,7 @@ from mastrad.agent.definition import Agent, Function
 from mastrad.core.messages import ToolSpec
 from mastrad.core.options import RunOptions
 from mastrad.core.results import RunResult
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.memory.definition import MemorySpec
 from mastrad.models.base import Model
 from mastrad.models.catalog import Catalog
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mastrad.agent.job import Job
     from mastrad.scorers.checks import CheckedScorer
 
-PROMPT = Shape(
+PROMPT = Schema(
     {
         "type": "object",
         "properties": {"prompt": {"type": "string", "description": "The whole task."}},
@@ -40,13 +40,13 @@ WORKFLOW = "workflow:"  # starts a workflow's id
 class Body:
     """What a workflow has in place of a model. Its input is JSON that fits `arguments`."""
 
-    arguments: Shape
-    output: Shape
+    arguments: Schema
+    output: Schema
     perform: Callable[["Job"], Awaitable[RunResult]]
 
 
 @attrs.frozen(eq=False, kw_only=True)
-class Blueprint:
+class AgentSpec:
     """An agent or a workflow. A function in a field stands for what it returns at each run."""
 
     definition: Agent
@@ -68,7 +68,7 @@ class Blueprint:
     scorers: tuple["CheckedScorer", ...] = ()
     workflows: tuple[str, ...] = ()
     body: Body | None = None
-    children: dict[str, "Blueprint | str"] = attrs.field(factory=dict, repr=False)
+    children: dict[str, "AgentSpec | str"] = attrs.field(factory=dict, repr=False)
     """By key; a string is a top-level agent's id. Filled in last, since there may be cycles."""
 
     @property
@@ -77,7 +77,7 @@ class Blueprint:
         return self.address.removeprefix("agent:")
 
 
-Family = tuple[Blueprint, ...]
+AgentTree = tuple[AgentSpec, ...]
 """A top-level agent, and then its sub-agents at every depth. Or one workflow."""
 
 
@@ -86,10 +86,10 @@ class Subagent:
     """A child, or a workflow, as its parent's model sees it."""
 
     key: str
-    agent: Blueprint
+    agent: AgentSpec
 
     @property
-    def arguments(self) -> Shape:
+    def arguments(self) -> Schema:
         return self.agent.body.arguments if self.agent.body else PROMPT
 
     @property
@@ -99,24 +99,24 @@ class Subagent:
 
 
 @attrs.frozen(eq=False)
-class Roster:
+class Definitions:
     """One generation of a project's agents. A run keeps the one that it began with."""
 
-    roots: Mapping[str, Blueprint]
-    everyone: tuple[Blueprint, ...]
+    roots: Mapping[str, AgentSpec]
+    all_agents: tuple[AgentSpec, ...]
     """The agents, at every depth."""
-    workflows: Mapping[str, Blueprint]
+    workflows: Mapping[str, AgentSpec]
     """By id."""
 
     @property
-    def actors(self) -> tuple[Blueprint, ...]:
-        return (*self.everyone, *self.workflows.values())
+    def actors(self) -> tuple[AgentSpec, ...]:
+        return (*self.all_agents, *self.workflows.values())
 
-    def root(self, id: str) -> Blueprint | None:
+    def root(self, id: str) -> AgentSpec | None:
         """What a run can begin with."""
         return self.roots.get(id) or self.workflows.get(id)
 
-    def subagents(self, parent: Blueprint) -> dict[str, Subagent]:
+    def subagents(self, parent: AgentSpec) -> dict[str, Subagent]:
         """By tool name."""
         found = {
             tool_name(key): Subagent(key, self.roots[child] if isinstance(child, str) else child)

@@ -5,7 +5,7 @@ from mastrad.agent.plan import Plan
 from mastrad.core.events import ReasoningDelta, Retry, StepStart, TextDelta
 from mastrad.core.messages import Reply
 from mastrad.models import retry
-from mastrad.models.base import Emit, ModelError, Remedy
+from mastrad.models.base import Emit, ModelError, Recovery
 from mastrad.processors.calling import Tripped
 from mastrad.processors.inbound import screen_request
 from mastrad.processors.outbound import Screen
@@ -44,6 +44,10 @@ async def _generate(job: Job, plan: Plan, emit: Emit) -> Reply:
         try:
             return await retry.generate(plan.models, request, emit, job.agent.max_retries)
         except ModelError as error:
-            if error.remedy is not Remedy.SHORTEN or not plan.past or not await plan.past.shorten():
+            if (
+                error.recovery is not Recovery.SHORTEN
+                or not plan.past
+                or not await plan.past.shorten()
+            ):
                 raise
             await emit(Retry(plan.models[0].name, 0, error.message))

@@ -6,7 +6,7 @@ import attrs
 
 from mastrad.agent.history import unknown_effect
 from mastrad.agent.progress import Progress
-from mastrad.core.events import Asking
+from mastrad.core.events import ApprovalRequested
 from mastrad.core.messages import ToolResult
 from mastrad.store.journal import Journal
 from mastrad.store.rows import StoredEntry, StoredRun
@@ -23,7 +23,7 @@ async def withdraw(journal: Journal, run: StoredRun) -> None:
         match progress.calls.get(call.id):
             case ToolResult():
                 continue
-            case Asking():
+            case ApprovalRequested():
                 text = "The call did not run, since it was never approved."
                 result = ToolResult(call.id, call.tool, text, is_error=True)
             case _:

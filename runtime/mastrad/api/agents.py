@@ -4,7 +4,7 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.spec import Blueprint, Roster
+from mastrad.agent.spec import AgentSpec, Definitions
 from mastrad.api.starting import start_run
 from mastrad.api.table import NoParams, method
 from mastrad.api.validators import not_empty, short_name
@@ -36,7 +36,7 @@ class RunParams:
     temporary_workspace: bool = False
 
 
-def agent_at(runtime: Runtime, path: str) -> Blueprint:
+def agent_at(runtime: Runtime, path: str) -> AgentSpec:
     top, *keys = path.split("/")
     agent = runtime.agent(top)
     for key in keys:
@@ -50,14 +50,14 @@ def agent_at(runtime: Runtime, path: str) -> Blueprint:
 @method("agents.list")
 async def list_agents(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """Every top-level agent."""
-    roster = runtime.project.roster
-    return [_describe(agent, roster) for agent in roster.roots.values()]
+    definitions = runtime.project.definitions
+    return [_describe(agent, definitions) for agent in definitions.roots.values()]
 
 
 @method("agents.get")
 async def get_agent(runtime: Runtime, params: AgentParams, sink: Sink) -> dict[str, Any]:
     """One agent, by id. A sub-agent goes by its path, such as `lead/researcher`."""
-    return _describe(agent_at(runtime, params.agent), runtime.project.roster)
+    return _describe(agent_at(runtime, params.agent), runtime.project.definitions)
 
 
 @method("agents.run")
@@ -73,11 +73,11 @@ async def run_agent(runtime: Runtime, params: RunParams, sink: Sink) -> RunResul
     return await start_run(runtime, agent, messages, params, sink, *how)
 
 
-def _describe(agent: Blueprint, roster: Roster) -> dict[str, Any]:
+def _describe(agent: AgentSpec, definitions: Definitions) -> dict[str, Any]:
     """What a function decides at each run is left out."""
     models = [] if callable(agent.model) else [getattr(m, "name", m) for m in agent.model]
     tools = {} if callable(agent.tools) else agent.tools
-    children = [each for each in roster.subagents(agent).values() if not each.agent.body]
+    children = [each for each in definitions.subagents(agent).values() if not each.agent.body]
     skills = agent.skills.by_name if agent.skills and not callable(agent.skills) else {}
     return {
         "id": agent.id,

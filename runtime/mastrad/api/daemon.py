@@ -9,7 +9,7 @@ from mastrad.api.table import NoParams, method, methods
 from mastrad.core import __version__
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.runtime import Runtime
 
 
@@ -52,6 +52,6 @@ async def stop(runtime: Runtime, params: NoParams, sink: Sink) -> dict[str, Any]
 @functools.cache
 def _methods() -> dict[str, Any]:
     return {
-        name: {"description": entry.description, "params": Shape.of(entry.params).schema}
+        name: {"description": entry.description, "params": Schema.of(entry.params).schema}
         for name, entry in methods().items()
     }

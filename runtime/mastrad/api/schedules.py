@@ -13,8 +13,8 @@ from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.results import RunResult
 from mastrad.runtime import Runtime
-from mastrad.schedules.definition import Appointment, Kind
-from mastrad.store.schedules import Standing
+from mastrad.schedules.definition import Kind, ScheduleSpec
+from mastrad.store.schedules import ScheduleState
 
 
 @attrs.frozen
@@ -32,9 +32,11 @@ class FireParams:
 @method("schedules.list")
 async def list_schedules(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """Each schedule, with its next time and its last run."""
-    standings = await runtime.timetable.store.all()
+    standings = await runtime.scheduler.store.all()
     schedules = runtime.project.schedules
-    return [_describe(schedules[id], standings.get(id, Standing())) for id in sorted(schedules)]
+    return [
+        _describe(schedules[id], standings.get(id, ScheduleState())) for id in sorted(schedules)
+    ]
 
 
 @method("schedules.pause")
@@ -47,7 +49,7 @@ async def pause(runtime: Runtime, params: ScheduleId, sink: Sink) -> dict[str, A
 async def resume(runtime: Runtime, params: ScheduleId, sink: Sink) -> dict[str, Any]:
     """Ends a pause. The times that passed meanwhile are not made up for."""
     schedule = _find(runtime, params.schedule)
-    if not (standing := await runtime.timetable.store.get(schedule.id)).paused:
+    if not (standing := await runtime.scheduler.store.get(schedule.id)).paused:
         return _describe(schedule, standing)
     return await _change(runtime, schedule, paused=False, since=time.time())
 
@@ -57,7 +59,7 @@ async def run(runtime: Runtime, params: FireParams, sink: Sink) -> RunResult:
     """Fires a schedule now, even if it is paused, and leaves its next time as it is."""
     schedule, run_id = _find(runtime, params.schedule), new_run_id()
     if not await fire(runtime, schedule, time.time(), run_id):
-        message = f"the function in {schedule.place} returned None, so there is nothing to run."
+        message = f"the function in {schedule.location} returned None, so there is nothing to run."
         raise MastradError("schedule_skipped", message)
     if params.detach:
         return await runtime.runs.get(run_id)
@@ -65,23 +67,23 @@ async def run(runtime: Runtime, params: FireParams, sink: Sink) -> RunResult:
     return await to_the_end(runtime, result, params, sink)
 
 
-def _find(runtime: Runtime, id: str) -> Appointment:
+def _find(runtime: Runtime, id: str) -> ScheduleSpec:
     if id not in (schedules := runtime.project.schedules):
         message = f"there is no schedule {id[:100]!r}. {suggest(id, schedules)}"
         raise MastradError("schedule_not_found", message)
     return schedules[id]
 
 
-async def _change(runtime: Runtime, schedule: Appointment, **columns: Any) -> dict[str, Any]:
-    timetable = runtime.timetable
+async def _change(runtime: Runtime, schedule: ScheduleSpec, **columns: Any) -> dict[str, Any]:
+    scheduler = runtime.scheduler
     try:
-        await timetable.store.change(schedule.id, **columns)
+        await scheduler.store.change(schedule.id, **columns)
     finally:  # the write lands even if the client leaves
-        timetable.announce(schedule.id)
-    return _describe(schedule, await timetable.store.get(schedule.id))
+        scheduler.announce(schedule.id)
+    return _describe(schedule, await scheduler.store.get(schedule.id))
 
 
-def _describe(schedule: Appointment, standing: Standing) -> dict[str, Any]:
+def _describe(schedule: ScheduleSpec, standing: ScheduleState) -> dict[str, Any]:
     since = standing.since if standing.rule == str(schedule.cron) else time.time()
     return {
         "id": schedule.id,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from mastrad.agent.spec import Blueprint
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import JsonObject
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
@@ -33,7 +33,7 @@ class Starting(Following, Protocol):
 
 async def start_run(
     runtime: Runtime,
-    root: Blueprint,
+    root: AgentSpec,
     input: Sequence[Message],
     params: Starting,
     sink: Sink,
@@ -45,7 +45,7 @@ async def start_run(
     request = Request(params.context or JsonObject({}), options, temporary_workspace)
     new = NewRun(run_id or new_run_id(), root.id, params.resource, thread, params.detach, request)
     result = await runtime.runs.run(
-        new, runtime.project.roster, input, sink if params.stream else None, fresh=not run_id
+        new, runtime.project.definitions, input, sink if params.stream else None, fresh=not run_id
     )
     return await to_the_end(runtime, result, params, sink)
 

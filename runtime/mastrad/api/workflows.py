@@ -51,7 +51,7 @@ async def list_workflows(runtime: Runtime, params: NoParams, sink: Sink) -> list
             "input_schema": _input_schema(workflow.body.arguments.schema),
             "output_schema": workflow.body.output.schema,
         }
-        for workflow in runtime.project.roster.workflows.values()
+        for workflow in runtime.project.definitions.workflows.values()
         if workflow.body
     ]
 

@@ -51,7 +51,7 @@ async def list_workspaces(runtime: Runtime, params: NoParams, sink: Sink) -> lis
     service = runtime.host.workspaces
     ids = [*service.catalog.stored, *(saved.id for saved in await service.store.all())]
     users: dict[str, list[str]] = {id: [] for id in ids}
-    for agent in runtime.project.roster.everyone:
+    for agent in runtime.project.definitions.all_agents:
         if agent.workspace:
             users.setdefault(agent.workspace.id, []).append(agent.path)
     return [{"id": id, "agents": each, "live": service.pool.live(id)} for id, each in users.items()]

@@ -21,6 +21,6 @@ def build(args: Namespace) -> int:
     contents = None if problems.errors else gather(home, problems)
     if report(project, problems) or not contents:
         return 1
-    write(contents, Manifest.of(project.roster, contents), out)
+    write(contents, Manifest.of(project.definitions, contents), out)
     print(f"Wrote {len(contents.files)} files. Run them: mastrad serve -C {shlex.quote(str(out))}")
     return 0

@@ -12,7 +12,7 @@ from mastrad.cli.terminal import complain
 from mastrad.core.convert import Invalid, JsonObject, parse, parse_json
 from mastrad.core.errors import suggest
 from mastrad.core.messages import Message
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 from mastrad.project.text import read_text
 
 MAX_SIZE = 64 << 20
@@ -44,43 +44,43 @@ def read_cases(path: Path) -> list[Case]:
     """All of them or an error, so that nothing is spent on a file that is half right."""
     if not (read := _READERS.get(path.suffix.lower())):
         fix = f"End its name in one of {', '.join(_READERS)}."
-        raise ConfigError(Place(path), "the file's format is not known", fix=fix)
+        raise ConfigError(Location(path), "the file's format is not known", fix=fix)
     if not path.exists():
-        raise ConfigError(Place(path), "there is no such file", fix="Check its name.")
+        raise ConfigError(Location(path), "there is no such file", fix="Check its name.")
     cases, unknown = [], dict[str, None]()
     for line, pairs in read(read_text(path, MAX_SIZE), path):
         unknown |= {name: None for name, _ in pairs if _plain(name) not in FIELDS}
-        cases.append(_case(Place(path, line), pairs))
+        cases.append(_case(Location(path, line), pairs))
     if not cases:
-        raise ConfigError(Place(path), "the file holds no cases", fix="Add one.")
+        raise ConfigError(Location(path), "the file holds no cases", fix="Add one.")
     for name in list(unknown)[:10]:
-        complain(f"{Place(path)}: the field {name[:100]!r} is ignored. {suggest(name, FIELDS)}")
+        complain(f"{Location(path)}: the field {name[:100]!r} is ignored. {suggest(name, FIELDS)}")
     return cases
 
 
-def _case(place: Place, pairs: list[tuple[str, Any]]) -> Case:
+def _case(location: Location, pairs: list[tuple[str, Any]]) -> Case:
     fields: dict[str, Any] = {}
     for name, value in pairs:
         if (name := _plain(name)) in fields:
-            raise ConfigError(place, f"`{name}` is given twice", fix="Keep one of the two.")
+            raise ConfigError(location, f"`{name}` is given twice", fix="Keep one of the two.")
         if name in FIELDS:
             fields[name] = value
     if not (input := fields.get("input")) or (isinstance(input, str) and input.isspace()):
-        raise ConfigError(place, "the case has no `input`", fix="Give it one, or remove it.")
+        raise ConfigError(location, "the case has no `input`", fix="Give it one, or remove it.")
     id = fields.pop("id", None)
     try:
         parse(_Params, fields)
     except Invalid as invalid:
-        raise ConfigError(place, str(invalid).removesuffix("."), fix="Correct it.") from None
-    return Case(place.line or 0, None if id is None else str(id), fields)
+        raise ConfigError(location, str(invalid).removesuffix("."), fix="Correct it.") from None
+    return Case(location.line or 0, None if id is None else str(id), fields)
 
 
 def _json_lines(text: str, path: Path) -> Iterator[Record]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
-            place = Place(path, number)
-            if not isinstance(value := _json(line, place, "the line", _ONE_A_LINE), dict):
-                raise ConfigError(place, "the line is not a JSON object", fix=_ONE_A_LINE)
+            location = Location(path, number)
+            if not isinstance(value := _json(line, location, "the line", _ONE_A_LINE), dict):
+                raise ConfigError(location, "the line is not a JSON object", fix=_ONE_A_LINE)
             yield number, list(value.items())
 
 
@@ -89,15 +89,15 @@ def _table(text: str, path: Path) -> Iterator[Record]:
     rows = _rows(text, _delimiter(text, path), path)
     _, header = next(rows)
     for number, cells in rows:
-        place, pairs = Place(path, number), []
+        location, pairs = Location(path, number), []
         for position, value in enumerate(cells):
             if not value.strip():
                 continue
             if not (name := "".join(header[position : position + 1]).strip()):
                 fix = "Name its column, or put quotes around a text that holds the separator."
-                raise ConfigError(place, f"cell {position + 1} is under no heading", fix=fix)
+                raise ConfigError(location, f"cell {position + 1} is under no heading", fix=fix)
             if _plain(name) == "context":
-                pairs.append((name, _json(value, place, "`context`", "Write a JSON object.")))
+                pairs.append((name, _json(value, location, "`context`", "Write a JSON object.")))
             else:
                 pairs.append((name, value.strip()))
         yield number, pairs
@@ -112,7 +112,7 @@ def _delimiter(text: str, path: Path) -> str:
             return delimiter
     message = f"the first row, {first[:60]!r}, has no `input` column"
     fix = "Begin with a row of headings, separated by commas, semicolons or tabs: input,expected"
-    raise ConfigError(Place(path), message, fix=fix)
+    raise ConfigError(Location(path), message, fix=fix)
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -125,15 +125,15 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str
             start = reader.line_num + 1
     except csv.Error as error:
         fix = "Close each quoted cell, and double any quote inside it."
-        raise ConfigError(Place(path, start), f"the row is not CSV: {error}", fix=fix) from None
+        raise ConfigError(Location(path, start), f"the row is not CSV: {error}", fix=fix) from None
 
 
-def _json(text: str, place: Place, what: str, fix: str) -> Any:
+def _json(text: str, location: Location, what: str, fix: str) -> Any:
     try:
         return parse_json(text)
     except Invalid as invalid:
         message = f"{what} is not JSON: {str(invalid).removesuffix('.')}"
-        raise ConfigError(place, message, fix=fix) from None
+        raise ConfigError(location, message, fix=fix) from None
 
 
 def _plain(name: str) -> str:

@@ -14,7 +14,7 @@ from mastrad.client import AsyncClient
 from mastrad.core import __version__
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.results import RunResult
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.tools.mcp.tools import safe_name
 
 _MESSAGE = {"message": {"type": "string", "minLength": 1, "description": "The whole task."}}
@@ -68,7 +68,7 @@ class AgentTools:
         if not (agent := (agents := await self._agents()).get(tool)):
             message = f"there is no tool {tool[:100]!r}. {suggest(tool, agents)}"
             raise MastradError("agent_not_found", message)
-        Shape(_schema(agent)).build(arguments)
+        Schema(_schema(agent)).build(arguments)
         async with self._client.stream(
             agent["id"],
             arguments["message"],

@@ -17,11 +17,11 @@ def check(args: Namespace) -> int:
 
 
 def report(project: Project, problems: Problems) -> int:
-    for problem in sorted(problems.found, key=lambda found: found.place.file):
+    for problem in sorted(problems.found, key=lambda found: found.location.file):
         print(harmless(str(problem)))
     errors = len(problems.errors)
     counts = {
-        "agent": len(project.roster.everyone),
+        "agent": len(project.definitions.all_agents),
         "error": errors,
         "warning": len(problems.found) - errors,
     }

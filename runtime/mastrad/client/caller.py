@@ -7,7 +7,7 @@ import attrs
 
 from mastrad.core.convert import Invalid, converter, parse
 from mastrad.core.results import Failure, RunResult
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 
 
 class Event(dict[str, Any]):
@@ -37,7 +37,7 @@ class RunStream:
     """A run's events. When they end, `result` is set. Closing it early cancels the run."""
 
     _exchange: Exchange
-    _output: Shape | None
+    _output: Schema | None
     result: RunResult | None = None
 
     def __aiter__(self) -> Self:
@@ -91,15 +91,15 @@ class Caller(abc.ABC):
 
 def _run_params(
     agent: str, input: Any, output: Any, params: dict[str, Any]
-) -> tuple[dict[str, Any], Shape | None]:
+) -> tuple[dict[str, Any], Schema | None]:
     options = params.get("options") or {}
     source = output or options.get("output_schema")
-    if shape := source and parse(Shape, source):
+    if shape := source and parse(Schema, source):
         params["options"] = {**options, "output_schema": shape}
     return {"agent": agent, "input": input, **params}, shape
 
 
-def _typed(data: dict[str, Any], output: Shape | None) -> RunResult:
+def _typed(data: dict[str, Any], output: Schema | None) -> RunResult:
     result = converter.structure(data, RunResult)
     if output and result.object is not None:
         try:

@@ -179,8 +179,8 @@ class _Exchange:
     async def _send(self) -> _Line:
         self._attempts -= 1
         if last := self._last:  # go on from there, so that no event comes twice
-            place = {"run_id": last["run_id"], "after": last["seq"]}
-            self._request = wire.request(1, "runs.attach", place)
+            location = {"run_id": last["run_id"], "after": last["seq"]}
+            self._request = wire.request(1, "runs.attach", location)
         line = self._line = await self._client._take_line()
         unsent = memoryview(self._request)
         while unsent:

@@ -13,7 +13,7 @@ import msgspec
 from cattrs.cols import homogenous_tuple_structure_factory, mapping_structure_factory
 
 from mastrad.core.errors import MastradError, suggest
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 
 T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
@@ -40,7 +40,7 @@ class Invalid(MastradError):
         super().__init__("invalid_params", " ".join(lines), {"faults": listed})
         self.faults = faults
 
-    def report(self, locate: Callable[[tuple[str, ...]], Place], problems: Problems) -> None:
+    def report(self, locate: Callable[[tuple[str, ...]], Location], problems: Problems) -> None:
         for path, fault, hint in self.faults:
             problems.error(locate(path), _located(path, fault), fix=hint or "Correct the value.")
 

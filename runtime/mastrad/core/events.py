@@ -51,7 +51,7 @@ class ToolCall:
 
 
 @attrs.frozen
-class Asking:
+class ApprovalRequested:
     type: ClassVar = "tool-call-approval"
     approval_id: str
     call_id: str
@@ -76,7 +76,7 @@ class StepFinish:
 
 
 @attrs.frozen
-class Trip:
+class TripwireFired:
     """A processor has stopped something. Without `retry`, that ends the job."""
 
     type: ClassVar = "tripwire"
@@ -101,7 +101,7 @@ class Finish:
 
 
 @attrs.frozen
-class Answer:
+class ApprovalAnswered:
     type: ClassVar = "answer"
     approval_id: str
     call_id: str
@@ -110,7 +110,7 @@ class Answer:
 
 
 @attrs.frozen
-class Given:
+class ResumeValue:
     """A value for a workflow's step: one that it has waited for, or one that no client may see."""
 
     type: ClassVar = "given"
@@ -141,7 +141,7 @@ class Summary:
 
 
 @attrs.frozen
-class Aside:
+class SideRequest:
     """A request that is no part of the conversation, such as a guard's, but is paid for."""
 
     type: ClassVar = "aside"
@@ -151,22 +151,33 @@ class Aside:
 
 
 Delta = TextDelta | ReasoningDelta | ToolOutput
-Milestone = (
-    Start | StepStart | Retry | ToolCall | Asking | ToolResult | StepFinish | Trip | Error | Finish
+StoredEvent = (
+    Start
+    | StepStart
+    | Retry
+    | ToolCall
+    | ApprovalRequested
+    | ToolResult
+    | StepFinish
+    | TripwireFired
+    | Error
+    | Finish
 )
-Event = Delta | Milestone
-Entry = AnyMessage | Milestone | Answer | Given | ToolStart | Summary | Aside
+Event = Delta | StoredEvent
+Entry = (
+    AnyMessage | StoredEvent | ApprovalAnswered | ResumeValue | ToolStart | Summary | SideRequest
+)
 """What the journal keeps."""
-Payment = Reply | Summary | Aside
+Billed = Reply | Summary | SideRequest
 
 
-class Nowhere:
+class NullSink:
     """The sink of a caller that wants no events."""
 
     def send(self, event: dict[str, Any]) -> None:
         pass
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         pass
 
 
@@ -184,5 +195,5 @@ class Sink(Protocol):
 
     def send(self, event: dict[str, Any]) -> None: ...
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         """Returns at once unless the watcher has fallen behind."""

@@ -5,7 +5,7 @@ from typing import Any, Self
 import attrs
 
 from mastrad.core.convert import JsonObject
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 
 
 def positive(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:
@@ -20,7 +20,7 @@ class RunOptions:
     max_steps: int | None = attrs.field(default=None, validator=positive)
     tool_choice: str | None = None
     active_tools: tuple[str, ...] | None = None
-    output_schema: Shape | None = None
+    output_schema: Schema | None = None
     temperature: float | None = None
     top_p: float | None = None
     max_output_tokens: int | None = attrs.field(default=None, validator=positive)

@@ -13,7 +13,7 @@ from mastrad.core.errors import MastradError
 
 
 @attrs.frozen
-class Place:
+class Location:
     file: Path
     line: int | None = None
 
@@ -23,29 +23,29 @@ class Place:
         return f"{file}:{self.line}" if self.line else file
 
 
-def caller() -> Place:
+def caller() -> Location:
     """The line that is making an attrs instance, for use as a field's factory."""
     frame = sys._getframe(2)
-    return Place(Path(frame.f_code.co_filename), frame.f_lineno)
+    return Location(Path(frame.f_code.co_filename), frame.f_lineno)
 
 
 @attrs.frozen
 class Problem:
     severity: Literal["error", "warning"]
-    place: Place
+    location: Location
     message: str
     fix: str
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.severity}: {self.message}\n  fix: {self.fix}"
+        return f"{self.location}: {self.severity}: {self.message}\n  fix: {self.fix}"
 
 
 class ConfigError(MastradError):
     """One mistake in a definition."""
 
-    def __init__(self, place: Place, message: str, *, fix: str) -> None:
-        super().__init__("invalid_config", f"{place}: {message}. {fix}")
-        self.problem = Problem("error", place, message, fix)
+    def __init__(self, location: Location, message: str, *, fix: str) -> None:
+        super().__init__("invalid_config", f"{location}: {message}. {fix}")
+        self.problem = Problem("error", location, message, fix)
 
 
 def invalid_project(errors: Iterable[str]) -> MastradError:
@@ -67,11 +67,11 @@ class Problems:
     def errors(self) -> list[Problem]:
         return [problem for problem in self.found if problem.severity == "error"]
 
-    def error(self, place: Place, message: str, *, fix: str) -> None:
-        self.add(Problem("error", place, message, fix))
+    def error(self, location: Location, message: str, *, fix: str) -> None:
+        self.add(Problem("error", location, message, fix))
 
-    def warn(self, place: Place, message: str, *, fix: str) -> None:
-        self.add(Problem("warning", place, message, fix))
+    def warn(self, location: Location, message: str, *, fix: str) -> None:
+        self.add(Problem("warning", location, message, fix))
 
     @contextlib.contextmanager
     def collect(self) -> Iterator[None]:

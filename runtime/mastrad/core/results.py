@@ -22,7 +22,7 @@ class _Keyed:
 
 
 @attrs.define
-class Spending:
+class Cost:
     """Tokens and dollars, added up."""
 
     usage: Usage = NO_USAGE

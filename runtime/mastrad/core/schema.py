@@ -14,22 +14,22 @@ from mastrad.core.errors import describe
 if TYPE_CHECKING:
     import jsonschema_rs
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 _DEFS = "#/$defs/"
 _HOLDS_DATA = {"const", "default", "enum", "examples"}
 
 
-class Shape:
+class Schema:
     """What a JSON value must look like, and the Python type, if any, that it stands for."""
 
-    def __init__(self, schema: Schema, cls: Any = Any) -> None:
+    def __init__(self, schema: JsonSchema, cls: Any = Any) -> None:
         self.schema, self._cls = schema, cls
 
     @classmethod
-    def of(cls, source: Any) -> "Shape":
+    def of(cls, source: Any) -> "Schema":
         """The shape of a type or of a JSON Schema. Raises `ValueError` if it has none."""
-        if isinstance(source, Shape):
+        if isinstance(source, Schema):
             return source
         if isinstance(source, Mapping):
             check_json(source)
@@ -78,16 +78,16 @@ def _causes(
         yield from _causes(min(members, key=len)) if members else [error]
 
 
-def _schema_of(cls: Any) -> Schema:
-    foreign: dict[str, Schema] = {}
+def _schema_of(cls: Any) -> JsonSchema:
+    foreign: dict[str, JsonSchema] = {}
 
-    def custom(kind: Any) -> Schema:
-        if kind is Shape:
+    def custom(kind: Any) -> JsonSchema:
+        if kind is Schema:
             return {"type": "object"}
         if issubclass(kind, PurePath):
             return {"type": "string"}
         if hasattr(kind, "model_json_schema"):
-            schema: Schema = kind.model_json_schema(ref_template=_DEFS + "model.{model}")
+            schema: JsonSchema = kind.model_json_schema(ref_template=_DEFS + "model.{model}")
             foreign.update({f"model.{k}": v for k, v in schema.pop("$defs", {}).items()})
             return schema
         raise TypeError(f"{kind.__name__} has no JSON form")
@@ -96,12 +96,12 @@ def _schema_of(cls: Any) -> Schema:
     return _inline(schema, schema.pop("$defs", {}) | foreign)
 
 
-def _inline(root: Schema, definitions: dict[str, Schema]) -> Schema:
+def _inline(root: JsonSchema, definitions: dict[str, JsonSchema]) -> JsonSchema:
     """Spells out each `$ref`, which many models read badly, except where a type contains itself.
 
     Records are closed on the way, so that a misspelt field is an error and not a default.
     """
-    recursive: dict[str, Schema] = {}
+    recursive: dict[str, JsonSchema] = {}
 
     def expand(node: Any, inside: tuple[str, ...]) -> Any:
         if isinstance(node, list):
@@ -127,7 +127,7 @@ def _inline(root: Schema, definitions: dict[str, Schema]) -> Schema:
             schema.setdefault("additionalProperties", False)
         return schema
 
-    schema: Schema = expand(root, ())
+    schema: JsonSchema = expand(root, ())
     return schema | {"$defs": recursive} if recursive else schema
 
 
@@ -135,5 +135,5 @@ def _build_custom(cls: Any, value: Any) -> Any:
     return cls(value) if issubclass(cls, PurePath) else cls.model_validate(value)
 
 
-converter.register_structure_hook(Shape, lambda source, _: Shape.of(source))
-converter.register_unstructure_hook(Shape, lambda shape: shape.schema)
+converter.register_structure_hook(Schema, lambda source, _: Schema.of(source))
+converter.register_unstructure_hook(Schema, lambda shape: shape.schema)

@@ -109,7 +109,7 @@ class _Daemon:
         days = runtime.project.settings.daemon.retention_days
         log.info(
             "serving %s on %s (pid %d); runs with no thread are kept %s",
-            ", ".join(runtime.project.roster.roots) or "no agents",
+            ", ".join(runtime.project.definitions.roots) or "no agents",
             self.socket.getsockname(),
             os.getpid(),
             f"{days:g} days ([daemon] retention_days)" if days else "for ever",

@@ -59,7 +59,7 @@ class Connection:
     def send(self, event: dict[str, Any]) -> None:
         self._queue(wire.notification("run.event", event))
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         while len(self._buffer) > HIGH_WATER:
             await self._paused.park()
 
@@ -74,7 +74,7 @@ class Connection:
             while data := await self._stream.receive_some():
                 for frame in decoder.feed(data):
                     self._take(frame, requests)
-                await self.room()
+                await self.wait_writable()
             while self.busy and not self._stream.is_hung_up():  # it has only finished writing
                 await trio.sleep(0.05)
         except MastradError as error:

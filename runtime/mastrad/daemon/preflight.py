@@ -43,6 +43,8 @@ def main() -> None:
     loader = Loader(Home(Path.cwd()), guarded=True)
     loader.as_written(problems := Problems())
     project = loader.last_good()
-    trial = Trial(list(map(str, problems.errors)), list(project.roster.roots) if project else None)
+    trial = Trial(
+        list(map(str, problems.errors)), list(project.definitions.roots) if project else None
+    )
     print(json.dumps(attrs.asdict(trial)), file=report, flush=True)
     os._exit(0)  # the project may have started threads

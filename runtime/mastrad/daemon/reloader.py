@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from mastrad.actors.supervisor import open_nursery
-from mastrad.agent.spec import Roster
+from mastrad.agent.spec import Definitions
 from mastrad.core.problems import Problem, Problems, invalid_project
 from mastrad.daemon.preflight import try_project
 from mastrad.daemon.process import Origin
@@ -44,7 +44,7 @@ class Reloader:
 
     def without_lifespan(self, problem: Problem) -> tuple[Project, list[str]]:
         """A project with no agents, in which to wait for the fix. Any change is worth a new try."""
-        self.loader.condemn(problem)
+        self.loader.add_fatal(problem)
         self._outgrown = True
         return self.first()
 
@@ -106,7 +106,9 @@ class Reloader:
         project = runtime.written
         seconds = project.settings.daemon.import_timeout + TRIAL_ALLOWANCE
         trial = await try_project(project.home.root, self.origin.environment, seconds)
-        nothing_lost = trial.agents is not None and project.roster.roots.keys() <= {*trial.agents}
+        nothing_lost = trial.agents is not None and project.definitions.roots.keys() <= {
+            *trial.agents
+        }
         if trial.errors and not (self.partial and nothing_lost):
             runtime.problems = trial.errors
             log.error(
@@ -120,14 +122,16 @@ class Reloader:
 
     def _report(self, problems: Problems, changed: Collection[Path] = ()) -> None:
         for problem in problems.found:
-            if problem not in self._known or problem.place.file in changed:
+            if problem not in self._known or problem.location.file in changed:
                 (log.error if problem.severity == "error" else log.warning)("%s", problem)
         self._known = set(problems.found)
 
 
 def _idle(project: Project) -> Project:
     registry = attrs.evolve(project.base.registry, lifespan=None)
-    return Project(attrs.evolve(project.base, registry=registry), Roster({}, (), {}), idle=True)
+    return Project(
+        attrs.evolve(project.base, registry=registry), Definitions({}, (), {}), idle=True
+    )
 
 
 def _name(changed: set[Path], root: Path) -> str:

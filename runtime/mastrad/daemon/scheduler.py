@@ -19,7 +19,7 @@ from mastrad.runtime import Runtime
 from mastrad.schedules.timetable import PROJECT
 
 if TYPE_CHECKING:  # a project with no schedule never imports it
-    from mastrad.schedules.definition import Appointment
+    from mastrad.schedules.definition import ScheduleSpec
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ async def keep_schedules(runtime: Runtime, *, task_status: trio.TaskStatus[None]
     async with trio.open_nursery() as nursery:
         task_status.started()
         while True:
-            changed = runtime.timetable.next_change(PROJECT)
+            changed = runtime.scheduler.next_change(PROJECT)
             for id in runtime.project.schedules.keys() - kept:
                 kept.add(id)
                 nursery.start_soon(keep, id, name=f"schedule:{id}")
@@ -56,14 +56,14 @@ async def keep_schedules(runtime: Runtime, *, task_status: trio.TaskStatus[None]
 
 async def _retire_the_gone(runtime: Runtime) -> None:
     """One that comes back has missed nothing, but is still paused if it was."""
-    store = runtime.timetable.store
+    store = runtime.scheduler.store
     for id, standing in (await store.all()).items():
         if standing.rule and id not in runtime.project.schedules and not runtime.problems:
             await store.change(id, rule=None)
 
 
-async def _wait_or_fire(runtime: Runtime, schedule: "Appointment") -> None:
-    store, changed = runtime.timetable.store, runtime.timetable.next_change(schedule.id)
+async def _wait_or_fire(runtime: Runtime, schedule: "ScheduleSpec") -> None:
+    store, changed = runtime.scheduler.store, runtime.scheduler.next_change(schedule.id)
     standing, now = await store.get(schedule.id), time.time()
     if changed.is_set():
         return
@@ -82,7 +82,7 @@ async def _wait_or_fire(runtime: Runtime, schedule: "Appointment") -> None:
 
 
 async def _try_to_fire(
-    runtime: Runtime, schedule: "Appointment", due: float, run_id: str
+    runtime: Runtime, schedule: "ScheduleSpec", due: float, run_id: str
 ) -> str | None:
     """Returns why it could not. What will pass by itself is raised, and leaves the time due."""
     from mastrad.api.firing import fire
@@ -98,7 +98,7 @@ async def _try_to_fire(
     return None
 
 
-def _run_id(schedule: "Appointment", due: float) -> str:
+def _run_id(schedule: "ScheduleSpec", due: float) -> str:
     """Fit for a path or a command, and still distinct for each schedule."""
     name = re.sub("[^A-Za-z0-9_]", "-", schedule.id)[:64]
     digest = hashlib.sha256(schedule.id.encode()).hexdigest()[:8]

@@ -7,8 +7,8 @@ import attrs
 
 from mastrad.core.convert import text_or
 from mastrad.core.options import positive
-from mastrad.core.problems import Place, caller
-from mastrad.core.schema import Shape
+from mastrad.core.problems import Location, caller
+from mastrad.core.schema import Schema
 
 
 @attrs.frozen(kw_only=True)
@@ -24,22 +24,22 @@ class Memory:
     """Looks for what is relevant in the resource's earlier threads."""
     embedder: str | None = None
     """Makes recall go by meaning as well as by words. It turns `recall` on."""
-    place: Place = attrs.field(factory=caller, repr=False, eq=False)
+    location: Location = attrs.field(factory=caller, repr=False, eq=False)
 
 
 @attrs.frozen
 class MemorySpec:
     last_messages: int | None = attrs.field(validator=positive)
     context_window: int | None = attrs.field(validator=positive)
-    working_memory: str | Shape | None = attrs.field()
+    working_memory: str | Schema | None = attrs.field()
     working_memory_scope: Literal["resource", "thread"]
     recall: bool
     embedder: str | None
 
     @working_memory.validator
-    def _check_notes(self, _: object, notes: str | Shape | None) -> None:
-        if isinstance(notes, Shape) and not notes.schema.get("properties"):
+    def _check_notes(self, _: object, notes: str | Schema | None) -> None:
+        if isinstance(notes, Schema) and not notes.schema.get("properties"):
             raise ValueError("working_memory must be a template, or the schema of an object")
 
 
-text_or(Shape)
+text_or(Schema)

@@ -27,7 +27,7 @@ EXCERPT = 1000
 
 
 @attrs.define
-class Past:
+class ThreadHistory:
     _job: Job
     _models: Sequence[Model]
     _window: int | None
@@ -100,9 +100,9 @@ class Past:
             cut -= count
 
 
-async def load_past(
+async def load_history(
     job: Job, memory: MemorySpec, models: Sequence[Model], preamble: object
-) -> Past:
+) -> ThreadHistory:
     """`preamble` is what else each request holds."""
     run, journal = job.run, job.run.host.journal
     assert run.thread
@@ -117,7 +117,9 @@ async def load_past(
     windows = (getattr(model, "context_window", CONTEXT_WINDOW) for model in models)
     window = None if memory.last_messages else memory.context_window or min(windows)
     overhead = len(msgspec.json.encode(preamble)) // BYTES_PER_TOKEN + 1 if window else 0
-    past = Past(job, models, window, overhead, summary, [_fit_to_repeat(turn) for turn in turns])
+    past = ThreadHistory(
+        job, models, window, overhead, summary, [_fit_to_repeat(turn) for turn in turns]
+    )
     past.calibrate()
     return past
 

@@ -7,7 +7,7 @@ import time
 
 from mastrad.core.errors import MastradError
 from mastrad.models.base import Embedder
-from mastrad.store.passages import Shelf
+from mastrad.store.passages import SearchIndex
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _COMMON = re.compile(
 )
 
 
-async def recall(shelf: Shelf, message: str, embedder: Embedder | None) -> str | None:
+async def recall(shelf: SearchIndex, message: str, embedder: Embedder | None) -> str | None:
     await shelf.catch_up()
     query = message[:MAX_QUERY]
     words = dict.fromkeys(re.findall(r"[^\W_]+", query.lower()))
@@ -47,7 +47,7 @@ async def recall(shelf: Shelf, message: str, embedder: Embedder | None) -> str |
     return "From earlier conversations with this user, for reference only:\n" + "\n".join(lines)
 
 
-async def _by_meaning(shelf: Shelf, query: str, embedder: Embedder) -> list[int]:
+async def _by_meaning(shelf: SearchIndex, query: str, embedder: Embedder) -> list[int]:
     fresh = await shelf.not_embedded(embedder.name)
     wanted, *vectors = await embedder.embed([query, *(text for _, text in fresh)])
     for (id, text), vector in zip(fresh, vectors, strict=True):

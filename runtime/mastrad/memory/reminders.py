@@ -7,15 +7,15 @@ same for the provider's cache. It holds users' words, so it is not a system mess
 from mastrad.agent.job import Job
 from mastrad.core.messages import Message
 from mastrad.memory.definition import MemorySpec
-from mastrad.memory.history import Past
+from mastrad.memory.history import ThreadHistory
 from mastrad.memory.recall import recall
 from mastrad.memory.working import TOOL, find_notes, notes_tool, show_notes
-from mastrad.store.passages import Shelf
+from mastrad.store.passages import SearchIndex
 from mastrad.tools.definition import Tool
 
 
 async def remind(
-    job: Job, memory: MemorySpec, past: Past | None
+    job: Job, memory: MemorySpec, past: ThreadHistory | None
 ) -> tuple[list[Message], dict[str, Tool]]:
     run, agent, database = job.run, job.agent, job.run.host.journal.database
     parts, tools = [], {}
@@ -29,7 +29,7 @@ async def remind(
             m.text for m in job.progress.messages if isinstance(m, Message) and m.role == "user"
         )
         embedder = memory.embedder and run.host.models.embedder(memory.embedder, agent.catalog)
-        shelf = Shelf(database, agent.id, run.resource, in_view)
+        shelf = SearchIndex(database, agent.id, run.resource, in_view)
         if found := await recall(shelf, "\n".join([*asked][::-1]), embedder or None):
             parts.append(found)
     return [Message("\n\n".join(parts))] if parts else [], tools

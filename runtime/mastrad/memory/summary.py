@@ -6,7 +6,7 @@ from mastrad.agent.job import Job
 from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
 from mastrad.models import retry
-from mastrad.models.base import Model, ModelError, ModelRequest, Remedy, unheard
+from mastrad.models.base import Model, ModelError, ModelRequest, Recovery, discard_event
 from mastrad.processors.inbound import screen_request
 from mastrad.store.threads import Turn
 
@@ -46,15 +46,15 @@ async def summarise(
         request = ModelRequest(_INSTRUCTIONS.format(words), [Message(opening + transcript)])
         request = await screen_request(job, request)
         try:
-            reply = await retry.generate(models, request, unheard, job.agent.max_retries)
+            reply = await retry.generate(models, request, discard_event, job.agent.max_retries)
         except ModelError as error:
-            if error.remedy is not Remedy.SHORTEN or len(transcript) <= SHORTEST:
+            if error.recovery is not Recovery.SHORTEN or len(transcript) <= SHORTEST:
                 raise
             room = len(transcript) // 2
             continue
         if not reply.text.strip() or reply.finish == "refusal":
             raise ModelError(
-                Remedy.SHORTEN, "the thread is too long, and the model gave no summary."
+                Recovery.SHORTEN, "the thread is too long, and the model gave no summary."
             )
         text = _clip(reply.text, words * 12)
         return Summary(turns[count - 1].number, text, reply.model, reply.usage, reply.cost), count

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from mastrad.agent.spec import Blueprint
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.messages import ToolSpec
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.store.database import Database
 from mastrad.store.notes import Notes
 from mastrad.tools.definition import Tool, ToolOptions
@@ -15,7 +15,7 @@ from mastrad.tools.definition import Tool, ToolOptions
 TOOL = "update_working_memory"
 MAX_NOTES = 20_000  # characters
 
-_WHOLE_TEXT = Shape(
+_WHOLE_TEXT = Schema(
     {
         "type": "object",
         "properties": {"notes": {"type": "string", "maxLength": MAX_NOTES}},
@@ -26,7 +26,7 @@ _WHOLE_TEXT = Shape(
 
 
 def find_notes(
-    database: Database, agent: Blueprint, resource: str | None, thread: str | None
+    database: Database, agent: AgentSpec, resource: str | None, thread: str | None
 ) -> Notes | None:
     """Runs with no resource may be anyone's, so they share no notes beyond their thread."""
     if not agent.memory or agent.memory.working_memory is None:
@@ -36,12 +36,12 @@ def find_notes(
     return Notes(database, "thread", thread, agent.address) if thread else None
 
 
-async def show_notes(notes: Notes, form: str | Shape) -> str:
+async def show_notes(notes: Notes, form: str | Schema) -> str:
     text = await notes.read() or (form if isinstance(form, str) else "{}")
     return f"Your working memory, which you keep up to date with {TOOL}:\n{text}"
 
 
-def notes_tool(notes: Notes, form: str | Shape, agent: Blueprint) -> Tool:
+def notes_tool(notes: Notes, form: str | Schema, agent: AgentSpec) -> Tool:
     async def update(**fields: Any) -> str:
         if isinstance(form, str):
             notes.replace(fields["notes"])
@@ -57,9 +57,9 @@ def notes_tool(notes: Notes, form: str | Shape, agent: Blueprint) -> Tool:
     else:
         shape, how = _any_part_of(form), "Pass only the fields that change."
     spec = ToolSpec(TOOL, f"Save what you should remember for later. {how}", shape.schema)
-    return Tool(spec, shape, update, ToolOptions(idempotent=True), (), agent.definition.place)
+    return Tool(spec, shape, update, ToolOptions(idempotent=True), (), agent.definition.location)
 
 
 @functools.lru_cache(256)
-def _any_part_of(form: Shape) -> Shape:
-    return Shape({key: value for key, value in form.schema.items() if key != "required"})
+def _any_part_of(form: Schema) -> Schema:
+    return Schema({key: value for key, value in form.schema.items() if key != "required"})

@@ -15,7 +15,7 @@ from mastrad.core.options import RunOptions
 Emit = Callable[[TextDelta | ReasoningDelta | Retry], Awaitable[None]]
 
 
-async def unheard(event: object) -> None:
+async def discard_event(event: object) -> None:
     """The `Emit` of a request whose words are no part of the answer."""
 
 
@@ -47,7 +47,7 @@ class Embedder(Protocol):
         """A vector of length 1 for each text, in float32. Raises `MastradError`."""
 
 
-class Remedy(enum.Enum):
+class Recovery(enum.Enum):
     """What can be done about a failure. The value is the error's code if nothing helps."""
 
     RETRY = "model_unavailable"
@@ -58,10 +58,10 @@ class Remedy(enum.Enum):
 
 class ModelError(MastradError):
     def __init__(
-        self, remedy: Remedy, message: str, *, code: str = "", retry_after: float | None = None
+        self, recovery: Recovery, message: str, *, code: str = "", retry_after: float | None = None
     ) -> None:
-        super().__init__(code or remedy.value, message)
-        self.remedy, self.retry_after = remedy, retry_after
+        super().__init__(code or recovery.value, message)
+        self.recovery, self.retry_after = recovery, retry_after
 
     def without(self, secrets: Iterable[str]) -> Self:
         """A provider may quote a key, and the key's variable may have any name."""
@@ -76,4 +76,4 @@ class StaleReasoning(ModelError):
     """The provider no longer accepts a signature, or encrypted reasoning, that it once gave."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(Remedy.NONE, message)
+        super().__init__(Recovery.NONE, message)

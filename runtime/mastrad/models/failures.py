@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from mastrad.core.errors import redact
-from mastrad.models.base import ModelError, Remedy, StaleReasoning
+from mastrad.models.base import ModelError, Recovery, StaleReasoning
 
 MAX_ERROR = 2**16
 MAX_MESSAGE = 500
@@ -57,14 +57,16 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> ModelError
     if status in (200, 400, 404) and _STALE.search(text):
         return StaleReasoning(message)
     if _NOT_FOR_US.search(text) or status in (401, 402, 403, 404, 407) or 300 <= status < 400:
-        remedy = Remedy.FALL_BACK
+        recovery = Recovery.FALL_BACK
     elif status == 413 or (status != 429 and _TOO_LONG.search(text)):
-        remedy = Remedy.SHORTEN
+        recovery = Recovery.SHORTEN
     elif status in (200, 408, 409, 429) or status >= 500:
-        remedy = Remedy.FALL_BACK if headers.get("x-should-retry") == "false" else Remedy.RETRY
+        recovery = (
+            Recovery.FALL_BACK if headers.get("x-should-retry") == "false" else Recovery.RETRY
+        )
     else:
-        remedy = Remedy.RETRY if headers.get("x-should-retry") == "true" else Remedy.NONE
-    return ModelError(remedy, message, retry_after=_retry_after(headers, text))
+        recovery = Recovery.RETRY if headers.get("x-should-retry") == "true" else Recovery.NONE
+    return ModelError(recovery, message, retry_after=_retry_after(headers, text))
 
 
 def excerpt(text: str) -> str:

@@ -17,7 +17,7 @@ import trio
 
 from mastrad.actors.sockets import EagerStream
 from mastrad.core.errors import describe
-from mastrad.models.base import ModelError, Remedy
+from mastrad.models.base import ModelError, Recovery
 from mastrad.models.route import Route
 
 CONNECT_TIMEOUT = 15.0
@@ -114,7 +114,7 @@ class Connection:
         self.quiet = 0.0
         self._received += len(data)
         if self._received > MAX_RESPONSE:
-            raise ModelError(Remedy.FALL_BACK, f"the response passed {MAX_RESPONSE >> 20} MiB.")
+            raise ModelError(Recovery.FALL_BACK, f"the response passed {MAX_RESPONSE >> 20} MiB.")
         if not data:
             self.complete = True
             return
@@ -175,9 +175,11 @@ class Pool:
                         connection.close()
         except _BROKEN as error:
             cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
-            remedy = Remedy.FALL_BACK if isinstance(cause, ssl.CertificateError) else Remedy.RETRY
+            recovery = (
+                Recovery.FALL_BACK if isinstance(cause, ssl.CertificateError) else Recovery.RETRY
+            )
             raise ModelError(
-                remedy, f"the connection to {route} failed: {describe(cause)}."
+                recovery, f"the connection to {route} failed: {describe(cause)}."
             ) from None
 
     def _close_idle(self, after: float) -> None:

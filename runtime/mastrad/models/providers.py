@@ -9,7 +9,7 @@ import attrs
 
 from mastrad.core.convert import text_or
 from mastrad.core.errors import is_secret_name
-from mastrad.models.base import ModelError, Remedy
+from mastrad.models.base import ModelError, Recovery
 
 
 def _check_url(_: object, __: object, url: str) -> None:
@@ -91,7 +91,7 @@ def _read(variable: str) -> str:
         raise missing_key(variable)
     if not _fits_a_header(value):
         message = f"{variable} holds a line break or another odd character. Paste the key again."
-        raise ModelError(Remedy.FALL_BACK, message, code="missing_key")
+        raise ModelError(Recovery.FALL_BACK, message, code="missing_key")
     return value
 
 
@@ -101,7 +101,7 @@ def _fits_a_header(value: str) -> bool:
 
 def missing_key(variables: str) -> ModelError:
     message = f"no API key. Set {variables} in the environment, or in the project's .env file."
-    return ModelError(Remedy.FALL_BACK, message, code="missing_key")
+    return ModelError(Recovery.FALL_BACK, message, code="missing_key")
 
 
 _PROMPTED: dict[str, Any] = {"response_format": "never"}

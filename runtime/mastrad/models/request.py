@@ -8,7 +8,7 @@ import attrs
 import msgspec
 
 from mastrad.core.messages import Message, Part
-from mastrad.core.schema import Schema
+from mastrad.core.schema import JsonSchema
 from mastrad.models.api import Json, Target
 from mastrad.models.base import ModelRequest
 from mastrad.models.history import Step
@@ -56,7 +56,7 @@ def overlay(body: Json, options: Json) -> Json:
     return body
 
 
-def enforceable(target: Target, request: ModelRequest) -> Schema | None:
+def enforceable(target: Target, request: ModelRequest) -> JsonSchema | None:
     """The answer's schema, if this provider can be asked to hold the model to it."""
     shape, mode = request.options.output_schema, target.provider.response_format
     allowed = mode == "always" or (mode == "without-tools" and not request.tools)

@@ -8,7 +8,7 @@ import trio
 
 from mastrad.core.events import Retry
 from mastrad.core.messages import Reply
-from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Remedy
+from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
 
 log = logging.getLogger(__name__)
 
@@ -30,19 +30,21 @@ async def generate(
             delay = _delay(error, retries) if retries < max_retries else None
             if delay is not None:
                 retries += 1
-            elif error.remedy in (Remedy.RETRY, Remedy.FALL_BACK) and position + 1 < len(models):
+            elif error.recovery in (Recovery.RETRY, Recovery.FALL_BACK) and position + 1 < len(
+                models
+            ):
                 given_up.append(reason)
                 position, retries, delay = position + 1, 0, 0.0
             else:
                 story = "\n".join([*given_up, reason])
-                raise ModelError(error.remedy, story, code=error.code) from None
+                raise ModelError(error.recovery, story, code=error.code) from None
         log.info("%s Trying %s in %.1f s.", reason, models[position].name, delay)
         await emit(Retry(models[position].name, delay, reason))
         await trio.sleep(delay)
 
 
 def _delay(error: ModelError, retries: int) -> float | None:
-    if error.remedy is not Remedy.RETRY:
+    if error.recovery is not Recovery.RETRY:
         return None
     if error.retry_after:  # zero is no reason to come back at once
         return error.retry_after if error.retry_after <= LONGEST_RETRY_AFTER else None

@@ -10,7 +10,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 import attrs
 
 from mastrad.core import __version__
-from mastrad.models.base import ModelError, Remedy
+from mastrad.models.base import ModelError, Recovery
 
 _HEADERS = {
     "accept": "text/event-stream, application/json",
@@ -80,7 +80,7 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
         if whole and proxy.scheme in ("http", "https"):
             return proxy
     raise ModelError(
-        Remedy.FALL_BACK,
+        Recovery.FALL_BACK,
         f"cannot use the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY. Write it as "
         "http://user:password@host:port, percent-encoding the password. SOCKS is not supported.",
     )

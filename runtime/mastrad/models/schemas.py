@@ -8,9 +8,9 @@ from urllib.parse import unquote
 import msgspec
 
 from mastrad.core.messages import ToolSpec
-from mastrad.core.schema import Schema
+from mastrad.core.schema import JsonSchema
 
-Rewrite = Callable[[Schema], msgspec.Raw | None]
+Rewrite = Callable[[JsonSchema], msgspec.Raw | None]
 
 MAX_REFS = 100
 
@@ -20,7 +20,7 @@ _NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _NOT_AT_THE_ROOT = (*_UNIONS, "$ref", "$schema", "enum", "const", "not")
 
 
-def remembered(rewrite: Callable[[Schema], Schema | None]) -> Rewrite:
+def remembered(rewrite: Callable[[JsonSchema], JsonSchema | None]) -> Rewrite:
     """Each request repeats its schemas, so each is rewritten and encoded once."""
 
     @functools.lru_cache(2048)
@@ -31,9 +31,9 @@ def remembered(rewrite: Callable[[Schema], Schema | None]) -> Rewrite:
     return lambda schema: cached(msgspec.json.encode(schema))
 
 
-def portable(schema: Schema) -> Schema:
+def portable(schema: JsonSchema) -> JsonSchema:
     """A tool's parameters in today's draft, with a plain object at the root."""
-    root: Schema = _modern(schema)
+    root: JsonSchema = _modern(schema)
     properties, required = _fields(root, root, set())
     target = resolve(root, root.get("$ref"))
     flat = {key: value for key, value in (target | root).items() if key not in _NOT_AT_THE_ROOT}
@@ -49,7 +49,7 @@ def declare(tool: ToolSpec, key: str, rewrite: Rewrite = _parameters) -> dict[st
     return {"name": tool.name, "description": tool.description, key: rewrite(tool.parameters)}
 
 
-def resolve(root: Schema, reference: object) -> Schema:
+def resolve(root: JsonSchema, reference: object) -> JsonSchema:
     """What a `$ref` points to in `root`. Empty if it points anywhere else."""
     if not isinstance(reference, str) or not reference.startswith("#"):
         return {}
@@ -59,7 +59,7 @@ def resolve(root: Schema, reference: object) -> Schema:
     return node if isinstance(node, dict) else {}
 
 
-def _fields(node: Any, root: Schema, followed: set[str]) -> tuple[Schema, list[str]]:
+def _fields(node: Any, root: JsonSchema, followed: set[str]) -> tuple[JsonSchema, list[str]]:
     """The properties of every branch, and those that no branch can do without."""
     if not isinstance(node, dict):
         return {}, []

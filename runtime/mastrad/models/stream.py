@@ -15,7 +15,7 @@ from mastrad.core.convert import JsonObject, check_json
 from mastrad.core.events import ReasoningDelta, TextDelta
 from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Ending, Reply, Usage
-from mastrad.models.base import ModelError, Remedy
+from mastrad.models.base import ModelError, Recovery
 from mastrad.models.failures import classify, excerpt
 from mastrad.models.sse import EventStream
 
@@ -153,15 +153,15 @@ def decoder(cls: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
 
 
 def _unreadable(error: Exception) -> ModelError:
-    return ModelError(Remedy.RETRY, f"the stream held an unreadable event: {error}.")
+    return ModelError(Recovery.RETRY, f"the stream held an unreadable event: {error}.")
 
 
 def cut_short() -> ModelError:
-    return ModelError(Remedy.RETRY, "the stream ended before the reply did.")
+    return ModelError(Recovery.RETRY, "the stream ended before the reply did.")
 
 
-def gave_up(reason: str, remedy: Remedy = Remedy.RETRY) -> ModelError:
-    return ModelError(remedy, f"the provider gave up: {excerpt(reason)}")
+def gave_up(reason: str, recovery: Recovery = Recovery.RETRY) -> ModelError:
+    return ModelError(recovery, f"the provider gave up: {excerpt(reason)}")
 
 
 def _salvage(drafts: list[Draft], finish: Ending) -> list[Draft]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from mastrad.agent.job import Job
 from mastrad.core.errors import MastradError, redact
-from mastrad.core.events import Trip
+from mastrad.core.events import TripwireFired
 from mastrad.processors.definition import Hook, Tripwire
 from mastrad.tools.invoke import UserCodeError, invoke
 
@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class Tripped(Exception):
-    def __init__(self, trip: Trip) -> None:
+    def __init__(self, trip: TripwireFired) -> None:
         self.trip = trip
 
 
@@ -34,11 +34,11 @@ async def call_hook(
         value = await invoke(functools.partial(hook.function, *args, **extras), job.threads)
     except UserCodeError as error:
         if isinstance(cause := error.__cause__, Tripwire):
-            raise Tripped(Trip(cause.reason, hook.processor, cause.retry)) from None
+            raise Tripped(TripwireFired(cause.reason, hook.processor, cause.retry)) from None
         if isinstance(cause, MastradError):
             raise failure(hook, f"failed: {error.message}") from None
         # An exception may quote the very text that was to be removed, so no client reads it.
-        log.error("%s: %s", hook.place, redact(error.message, job.run.context))
+        log.error("%s: %s", hook.location, redact(error.message, job.run.context))
         raise failure(hook, f"raised {type(cause).__name__}. The log has its message.") from None
     if value is None:
         return args[-1]
@@ -48,4 +48,4 @@ async def call_hook(
 
 
 def failure(hook: Hook, what: str) -> MastradError:
-    return MastradError("processor_failed", f"{hook.place}: processor {hook.processor!r} {what}")
+    return MastradError("processor_failed", f"{hook.location}: processor {hook.processor!r} {what}")

@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from mastrad.core.context import RunContext
 from mastrad.core.errors import suggest
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.processors.definition import INPUT_TEXT, Hook, Hooks, Processor
-from mastrad.tools.definition import place_of
+from mastrad.tools.definition import location_of
 
 Side = Literal["input", "output"]
 
@@ -25,57 +25,61 @@ HOOKS: dict[str, tuple[tuple[str, ...], tuple[Side, ...]]] = {
 }
 
 
-def check_processors(inputs: object, outputs: object, place: Place, problems: Problems) -> Hooks:
+def check_processors(
+    inputs: object, outputs: object, location: Location, problems: Problems
+) -> Hooks:
     before, after = (
-        list(_side(given, side, place, problems))
+        list(_side(given, side, location, problems))
         for given, side in ((inputs, "input"), (outputs, "output"))
     )
     # One processor may be in both lists, and its tool hooks still run once.
     return Hooks(tuple(dict.fromkeys(before + after)), tuple(after))
 
 
-def _side(given: object, side: Any, place: Place, problems: Problems) -> Iterator[Hook]:
+def _side(given: object, side: Any, location: Location, problems: Problems) -> Iterator[Hook]:
     if not isinstance(given, list | tuple):
         message = f"`{side}_processors` is a {type(given).__name__}"
-        problems.error(place, message, fix="Make it a list.")
+        problems.error(location, message, fix="Make it a list.")
         return
     for processor in given:
         with problems.collect():
-            yield from _hooks(processor, side, place)
+            yield from _hooks(processor, side, location)
 
 
-def _hooks(processor: object, side: Side, place: Place) -> list[Hook]:
+def _hooks(processor: object, side: Side, location: Location) -> list[Hook]:
     if inspect.isroutine(processor) or isinstance(processor, functools.partial):
         kind = INPUT_TEXT if side == "input" else "process_output"
         name = getattr(getattr(processor, "func", processor), "__name__", "?")
-        return [_hook(kind, name, processor, ("text",), place)]
+        return [_hook(kind, name, processor, ("text",), location)]
     if not isinstance(processor, Processor):
         what = "a class" if isinstance(processor, type) else f"a {type(processor).__name__}"
         fix = "Give a function of the text, or an instance of a Processor."
-        raise ConfigError(place, f"a processor cannot be {what}", fix=fix)
+        raise ConfigError(location, f"a processor cannot be {what}", fix=fix)
 
     defined = {name: getattr(processor, name) for name in dir(processor) if name[:8] == "process_"}
     for name in defined.keys() - HOOKS:
-        where = place_of(defined[name], place)
+        where = location_of(defined[name], location)
         raise ConfigError(where, f"there is no hook {name!r}", fix=suggest(name, HOOKS))
     title = str(getattr(processor, "name", type(processor).__name__))
     fitting = [kind for kind, (_, sides) in HOOKS.items() if side in sides]
     if defined.keys().isdisjoint(fitting):
         message = f"{title} would do nothing among the {side} processors"
-        raise ConfigError(place, message, fix=f"Move it, or define one of: {', '.join(fitting)}.")
+        raise ConfigError(
+            location, message, fix=f"Move it, or define one of: {', '.join(fitting)}."
+        )
     return [
-        _hook(kind, title, defined[kind], HOOKS[kind][0], place)
+        _hook(kind, title, defined[kind], HOOKS[kind][0], location)
         for kind in fitting
         if kind in defined
     ]
 
 
-def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Place) -> Hook:
-    place, wants = place_of(function, owner), {}
+def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Location) -> Hook:
+    location, wants = location_of(function, owner), {}
     try:
         signature = inspect.signature(function)
     except ValueError:  # a built-in, such as str.strip may be
-        return Hook(kind, name, function, place, ())
+        return Hook(kind, name, function, location, ())
     for parameter in list(signature.parameters.values())[len(given) :]:
         if parameter.name == "ctx" or _is_context(parameter.annotation):
             wants[parameter.name] = "context"
@@ -90,8 +94,8 @@ def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Pl
         fix = (
             f"Give it the parameters ({', '.join(given)}), and then `ctx: RunContext` if you like."
         )
-        raise ConfigError(place, message, fix=fix) from None
-    return Hook(kind, name, function, place, tuple(wants.items()))
+        raise ConfigError(location, message, fix=fix) from None
+    return Hook(kind, name, function, location, tuple(wants.items()))
 
 
 def _is_context(annotation: object) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from mastrad.core.problems import Place
+from mastrad.core.problems import Location
 
 INPUT_TEXT = "process_input_text"  # what a plain function among the input processors is
 
@@ -28,7 +28,7 @@ class Judging(Processor):
     """A built-in one that asks a model, which is checked along with the agent's own."""
 
     model: Any
-    place: Place
+    location: Location
 
 
 class Tripwire(Exception):
@@ -47,7 +47,7 @@ class Hook:
     kind: str
     processor: str
     function: Callable[..., Any]
-    place: Place
+    location: Location
     wants: tuple[tuple[str, str], ...]
     """Each further parameter's name, and what it takes: `context`, `final` or `job`."""
 

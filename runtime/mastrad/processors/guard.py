@@ -12,7 +12,7 @@ from mastrad.agent.judge import judge
 from mastrad.core.errors import MastradError
 from mastrad.core.messages import Message
 from mastrad.core.options import positive
-from mastrad.core.problems import Place, caller
+from mastrad.core.problems import Location, caller
 from mastrad.models.base import Model, ModelChoice, ModelError
 from mastrad.processors.definition import Judging, Tripwire
 
@@ -46,7 +46,7 @@ class Guard(Judging):
     """The tripwire's. The judge's own goes only to the log, since it may quote what it blocked."""
     retry: bool = False
     timeout: float = attrs.field(default=60.0, validator=positive)
-    place: Place = attrs.field(factory=caller, init=False, repr=False)
+    location: Location = attrs.field(factory=caller, init=False, repr=False)
 
     async def process_input(self, messages: list[Message], job: Job) -> None:
         await self._enforce(job, input=[{"role": m.role, "text": m.text} for m in messages])
@@ -77,5 +77,5 @@ class Guard(Judging):
         """By default those of the agent that has this guard, which may be above the job's."""
         above = (each.agent for each in job.lineage())
         owner = next((a for a in above if self in a.definition.output_processors), job.agent)
-        names = check_models(self.model or owner.model, owner.catalog, self.place)
+        names = check_models(self.model or owner.model, owner.catalog, self.location)
         return [job.run.host.models.get(name, owner.catalog) for name in names]

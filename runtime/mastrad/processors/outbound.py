@@ -5,7 +5,7 @@ import msgspec
 
 from mastrad.agent.job import Job
 from mastrad.core.convert import Invalid, parse_json
-from mastrad.core.events import ReasoningDelta, Retry, TextDelta, ToolCall, Trip
+from mastrad.core.events import ReasoningDelta, Retry, TextDelta, ToolCall, TripwireFired
 from mastrad.core.messages import Call, Message, Reply, ToolResult
 from mastrad.processors.calling import Tripped, call_hook, failure, hooks_of
 from mastrad.processors.definition import Hook
@@ -54,7 +54,7 @@ class Screen:
                 job.record(ToolResult(call.id, call.tool, text, is_error=True))
         return reply
 
-    def trip(self, trip: Trip) -> Reply:
+    def trip(self, trip: TripwireFired) -> Reply:
         """Of the reply, only its cost stays on the record, and the text that had been passed."""
         job, whole = self._job, self._reply or Reply(self._job.model)
         trip = attrs.evolve(trip, retry=trip.retry and job.progress.corrections < MAX_RETRIES)
@@ -94,7 +94,7 @@ class Screen:
                 return release
         raise failure(stage.hook, "must return text or (release, hold), and hold none when final.")
 
-    async def _screen_call(self, call: Call) -> tuple[Call, Trip | None]:
+    async def _screen_call(self, call: Call) -> tuple[Call, TripwireFired | None]:
         """With a trip, if the call is refused."""
         for hook in hooks_of(self._job, "process_tool_call"):
             try:
@@ -102,7 +102,9 @@ class Screen:
             except Invalid:
                 args = None
             if not isinstance(args, dict):  # no hook can judge it, and no tool would take it
-                trip = Trip("its arguments are not a JSON object.", hook.processor, retry=True)
+                trip = TripwireFired(
+                    "its arguments are not a JSON object.", hook.processor, retry=True
+                )
                 return attrs.evolve(call, arguments="{}"), trip
             try:
                 args = await call_hook(self._job, hook, call.tool, args, returns=dict)

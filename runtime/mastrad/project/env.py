@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from mastrad.core.home import Home
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.text import read_text
 
 ENV = ".env"
@@ -21,7 +21,7 @@ def load_env(home: Home, problems: Problems) -> None:
             dotenv.load_dotenv(stream=_open(path))
         except UnicodeEncodeError:
             message = "the locale's encoding cannot hold one of these values"
-            raise ConfigError(Place(path), message, fix="Set PYTHONUTF8=1.") from None
+            raise ConfigError(Location(path), message, fix="Set PYTHONUTF8=1.") from None
 
 
 def env_values(home: Home) -> dict[str, str]:
@@ -41,6 +41,6 @@ def _open(path: Path) -> io.StringIO:
     text = read_text(path)
     for binding in parse_stream(io.StringIO(text)):
         if binding.error:
-            place = Place(path, binding.original.line)
-            raise ConfigError(place, "cannot read this line", fix="Write it as NAME=value.")
+            location = Location(path, binding.original.line)
+            raise ConfigError(location, "cannot read this line", fix="Write it as NAME=value.")
     return io.StringIO(text)

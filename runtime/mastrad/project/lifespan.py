@@ -10,7 +10,7 @@ from typing import Any
 import trio
 
 from mastrad.core.errors import describe
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 from mastrad.project.project import Registry
 from mastrad.tools.invoke import needs_asyncio
 
@@ -38,9 +38,9 @@ async def open_lifespan(registry: Registry) -> AsyncIterator[Any]:
             if needs_asyncio(cause):
                 fix = "It runs on trio. Open asyncio's things inside a tool with that backend."
             frames = traceback.extract_tb(error.__traceback__)
-            lines = [f.lineno for f in frames if f.filename == str(registry.place.file)]
-            place = Place(registry.place.file, lines[-1]) if lines else registry.place
-            raise LifespanError(place, f"the lifespan did not start: {cause}", fix=fix) from None
+            lines = [f.lineno for f in frames if f.filename == str(registry.location.file)]
+            location = Location(registry.location.file, lines[-1]) if lines else registry.location
+            raise LifespanError(location, f"the lifespan did not start: {cause}", fix=fix) from None
         try:
             yield deps
         finally:
@@ -48,4 +48,4 @@ async def open_lifespan(registry: Registry) -> AsyncIterator[Any]:
             try:
                 await made.__aexit__(None, None, None)
             except Exception as error:
-                log.error("%s: the lifespan failed: %s", registry.place, describe(error))
+                log.error("%s: the lifespan failed: %s", registry.location, describe(error))

@@ -8,9 +8,9 @@ from mastrad.agent.checks import Catalogs, check_agent, check_free
 from mastrad.agent.definition import Agent
 from mastrad.agent.spec import (
     WORKFLOW,
-    Blueprint,
-    Family,
-    Roster,
+    AgentSpec,
+    AgentTree,
+    Definitions,
     tool_name,
     workflow_tool_name,
 )
@@ -19,7 +19,7 @@ from mastrad.core.problems import ConfigError, Problems
 from mastrad.tools.definition import check_name
 
 
-def check_family(key: str, root: Agent, catalogs: Catalogs, problems: Problems) -> Family:
+def check_tree(key: str, root: Agent, catalogs: Catalogs, problems: Problems) -> AgentTree:
     """`key` is the agent's id, unless it has one of its own."""
     made = {root: check_agent(root, key, None, catalogs, problems)}
     unlinked = collections.deque(made.values())
@@ -32,23 +32,23 @@ def check_family(key: str, root: Agent, catalogs: Catalogs, problems: Problems) 
             parent.children[key] = child if isinstance(child, str) else made[child]
             with problems.collect():
                 _check_link(parent, key)
-        _by_id([c for c in parent.children.values() if isinstance(c, Blueprint)], problems)
+        _by_id([c for c in parent.children.values() if isinstance(c, AgentSpec)], problems)
     return tuple(made.values())
 
 
-def check_roster(families: Sequence[Family], problems: Problems) -> Roster:
+def link_agents(trees: Sequence[AgentTree], problems: Problems) -> Definitions:
     """Checks what no family can by itself: that ids are unique, and references are good."""
-    roots = _by_id([family[0] for family in families if not family[0].body], problems)
-    workflows = _by_id([family[0] for family in families if family[0].body], problems)
-    everyone = tuple(agent for agent in itertools.chain(*families) if not agent.body)
-    for parent in everyone:
-        place = parent.definition.place
+    roots = _by_id([tree[0] for tree in trees if not tree[0].body], problems)
+    workflows = _by_id([tree[0] for tree in trees if tree[0].body], problems)
+    all_agents = tuple(agent for agent in itertools.chain(*trees) if not agent.body)
+    for parent in all_agents:
+        location = parent.definition.location
         for key in parent.workflows:
             with problems.collect():
                 if WORKFLOW + key not in workflows:
                     fix = suggest(key, [each.name for each in workflows.values()])
                     message = f"there is no workflow {key!r}"
-                    raise ConfigError(place, message, fix=fix)
+                    raise ConfigError(location, message, fix=fix)
                 if not callable(parent.tools):
                     check_free(workflow_tool_name(key), parent.tools)
         for key, child in parent.children.items():
@@ -56,9 +56,9 @@ def check_roster(families: Sequence[Family], problems: Problems) -> Roster:
                 with problems.collect():
                     if child not in roots:
                         message = f"no top-level agent has the id {child!r}"
-                        raise ConfigError(place, message, fix=suggest(child, roots))
+                        raise ConfigError(location, message, fix=suggest(child, roots))
                     _check_described(key, roots[child])
-    return Roster(roots, everyone, workflows)
+    return Definitions(roots, all_agents, workflows)
 
 
 def _children(agent: Agent, problems: Problems) -> dict[str, Agent | str]:
@@ -68,31 +68,33 @@ def _children(agent: Agent, problems: Problems) -> dict[str, Agent | str]:
     ):
         return dict(children)
     fix = 'Write it as {"key": Agent(...)} or {"key": "the id of a top-level agent"}.'
-    problems.error(agent.place, "`agents` is not a mapping of key to agent", fix=fix)
+    problems.error(agent.location, "`agents` is not a mapping of key to agent", fix=fix)
     return {}
 
 
-def _check_link(parent: Blueprint, key: str) -> None:
-    place = parent.definition.place
-    if isinstance(child := parent.children[key], Blueprint):
-        place = child.definition.place
+def _check_link(parent: AgentSpec, key: str) -> None:
+    location = parent.definition.location
+    if isinstance(child := parent.children[key], AgentSpec):
+        location = child.definition.location
         _check_described(key, child)
-    check_name(tool_name(key), place)
+    check_name(tool_name(key), location)
     if not callable(parent.tools):
         check_free(tool_name(key), parent.tools)
 
 
-def _check_described(key: str, child: Blueprint) -> None:
+def _check_described(key: str, child: AgentSpec) -> None:
     if not child.description:
         fix = "Add `description=`: its parent reads it to decide when to delegate."
-        raise ConfigError(child.definition.place, f"sub-agent {key!r} has no description", fix=fix)
+        raise ConfigError(
+            child.definition.location, f"sub-agent {key!r} has no description", fix=fix
+        )
 
 
-def _by_id(blueprints: list[Blueprint], problems: Problems) -> dict[str, Blueprint]:
-    found: dict[str, Blueprint] = {}
-    for blueprint in blueprints:
-        if (first := found.setdefault(blueprint.id, blueprint)) is not blueprint:
-            message = f"the id {blueprint.id!r} is taken by the one in {first.definition.place}"
+def _by_id(specs: list[AgentSpec], problems: Problems) -> dict[str, AgentSpec]:
+    found: dict[str, AgentSpec] = {}
+    for spec in specs:
+        if (first := found.setdefault(spec.id, spec)) is not spec:
+            message = f"the id {spec.id!r} is taken by the one in {first.definition.location}"
             fix = "Rename one of them." if first.body else "Give one of them another `id=`."
-            problems.error(blueprint.definition.place, message, fix=fix)
+            problems.error(spec.definition.location, message, fix=fix)
     return found

@@ -8,13 +8,13 @@ import attrs
 
 from mastrad.agent.checks import Catalogs, check_tools
 from mastrad.agent.definition import Agent, Function
-from mastrad.agent.spec import Blueprint, Family, Roster
+from mastrad.agent.spec import AgentSpec, AgentTree, Definitions
 from mastrad.core.convert import Invalid
 from mastrad.core.home import Home
-from mastrad.core.problems import Place, Problems, caller
+from mastrad.core.problems import Location, Problems, caller
 from mastrad.models.catalog import Catalog
 from mastrad.project.env import load_env
-from mastrad.project.link import check_family, check_roster
+from mastrad.project.link import check_tree, link_agents
 from mastrad.project.settings import DaemonSettings, Settings, load_settings, locator
 from mastrad.tools.definition import Tool, make_tool
 from mastrad.workflow.definition import check_workflow
@@ -22,7 +22,7 @@ from mastrad.workspace.catalog import load_catalog
 from mastrad.workspace.providers import MastraEditor
 
 if TYPE_CHECKING:
-    from mastrad.schedules.definition import Appointment
+    from mastrad.schedules.definition import ScheduleSpec
 
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -38,7 +38,7 @@ class Registry:
     editor: MastraEditor | None = None
     lifespan: Lifespan | None = None
     """An async context manager, or a function that makes one. Its value is `RunContext.deps`."""
-    place: Place = attrs.field(factory=caller, repr=False)
+    location: Location = attrs.field(factory=caller, repr=False)
 
 
 @attrs.frozen(eq=False)
@@ -49,15 +49,15 @@ class Base:
     settings: Settings
     registry: Registry
     catalogs: Catalogs
-    coded: tuple[Family, ...]
+    coded: tuple[AgentTree, ...]
     tools: Mapping[str, Tool]
 
 
 @attrs.frozen
 class Project:
     base: Base
-    roster: Roster
-    schedules: Mapping[str, "Appointment"] = attrs.Factory(dict)
+    definitions: Definitions
+    schedules: Mapping[str, "ScheduleSpec"] = attrs.Factory(dict)
     idle: bool = False
     """It only stands in until an error is fixed, so not even a stored agent may run on it."""
 
@@ -77,7 +77,7 @@ class Joined:
     project: Project
     faults: Mapping[str, Invalid] = attrs.Factory(dict)
     """Why each agent that is left out is."""
-    checked: Mapping[str, tuple[object, Blueprint]] = attrs.Factory(dict)
+    checked: Mapping[str, tuple[object, AgentSpec]] = attrs.Factory(dict)
     """Each blueprint with what it was made from, so that one that has not changed is kept."""
 
 
@@ -88,27 +88,27 @@ def make_base(
     agents = registry.agents
     if not isinstance(agents, Mapping) or not all(isinstance(a, Agent) for a in agents.values()):
         fix = 'Write it as {"id": Agent(...)}.'
-        problems.error(registry.place, "`agents` is not a mapping of id to agent", fix=fix)
+        problems.error(registry.location, "`agents` is not a mapping of id to agent", fix=fix)
         agents = {}
     models = settings.catalog() if settings else _Unknown({}, {})
     settings = settings or _UNREADABLE
-    editor = registry.editor, registry.place, settings.editor
+    editor = registry.editor, registry.location, settings.editor
     workspaces = load_catalog(home.root, *editor, settings.workspaces, locator(home), problems)
     catalogs = Catalogs(models, workspaces, None if settings is _UNREADABLE else settings.mcp)
-    coded = tuple(check_family(key, agent, catalogs, problems) for key, agent in agents.items())
+    coded = tuple(check_tree(key, agent, catalogs, problems) for key, agent in agents.items())
     coded += _workflows(registry, models, problems)
     return Base(home, settings, registry, catalogs, coded, _tools(registry, problems))
 
 
-def _workflows(registry: Registry, catalog: Catalog, problems: Problems) -> tuple[Family, ...]:
+def _workflows(registry: Registry, catalog: Catalog, problems: Problems) -> tuple[AgentTree, ...]:
     if not isinstance(registry.workflows, Mapping):
         fix = 'Write it as {"key": function}.'
-        problems.error(registry.place, "`workflows` is not a mapping", fix=fix)
+        problems.error(registry.location, "`workflows` is not a mapping", fix=fix)
         return ()
-    found: list[Family] = []
+    found: list[AgentTree] = []
     for key, function in registry.workflows.items():
         with problems.collect():
-            found.append((check_workflow(key, function, catalog, registry.place),))
+            found.append((check_workflow(key, function, catalog, registry.location),))
     return tuple(found)
 
 
@@ -116,15 +116,15 @@ def from_code(home: Home, registry: Registry, problems: Problems) -> Project:
     """A project with its settings, in which nothing is discovered."""
     load_env(home, problems)
     base = make_base(home, load_settings(home, problems), registry, problems)
-    return Project(base, check_roster(base.coded, problems))
+    return Project(base, link_agents(base.coded, problems))
 
 
 def _tools(registry: Registry, problems: Problems) -> dict[str, Tool]:
     tools = {}
     with problems.collect():
-        for name, function in check_tools(registry.tools, registry.place).items():
+        for name, function in check_tools(registry.tools, registry.location).items():
             with problems.collect():
-                tools[name] = make_tool(name, function, registry.place, problems)
+                tools[name] = make_tool(name, function, registry.location, problems)
     return tools
 
 

@@ -10,7 +10,7 @@ import attrs
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.home import SETTINGS, Home
 from mastrad.core.options import positive
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.models.catalog import LOCAL, Catalog, UnknownModel
 from mastrad.models.providers import Provider
 from mastrad.project.text import read_text
@@ -95,8 +95,8 @@ def _parse(home: Home, problems: Problems) -> Settings | None:
         settings = parse(Settings, tomllib.loads(read_text(path) if path.exists() else ""))
     except tomllib.TOMLDecodeError as error:
         line = re.search(r"at line (\d+)", str(error))
-        place = Place(path, int(line[1]) if line else None)
-        raise ConfigError(place, f"not TOML: {error}", fix="Correct the syntax.") from None
+        location = Location(path, int(line[1]) if line else None)
+        raise ConfigError(location, f"not TOML: {error}", fix="Correct the syntax.") from None
     except Invalid as invalid:
         invalid.report(locator(home), problems)
         return None
@@ -105,7 +105,7 @@ def _parse(home: Home, problems: Problems) -> Settings | None:
 
 
 def _check_names(
-    settings: Settings, locate: Callable[[tuple[str, ...]], Place], problems: Problems
+    settings: Settings, locate: Callable[[tuple[str, ...]], Location], problems: Problems
 ) -> None:
     for name in settings.providers:
         if "/" in name or name == LOCAL:
@@ -124,16 +124,16 @@ def _check_names(
             problems.error(locate(("models", alias)), error.fault, fix=error.fix)
 
 
-def locator(home: Home) -> Callable[[tuple[str, ...]], Place]:
+def locator(home: Home) -> Callable[[tuple[str, ...]], Location]:
     """tomllib keeps no positions, so each key of a path is looked for after the one before."""
 
-    def locate(keys: tuple[str, ...]) -> Place:
+    def locate(keys: tuple[str, ...]) -> Location:
         start, path = None, home.root / SETTINGS
         text = read_text(path) if path.exists() else ""
         for key in keys:
             pattern = re.compile(rf"^[^#\n]*?(?<![\w-])({re.escape(key)})[\"']?\s*[=.\]]", re.M)
             if found := pattern.search(text, text.rfind("\n", 0, start or 0) + 1):
                 start = found.start(1)
-        return Place(path, None if start is None else text.count("\n", 0, start) + 1)
+        return Location(path, None if start is None else text.count("\n", 0, start) + 1)
 
     return locate

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 
 MAX_TEXT = 4 * 2**20
 
@@ -11,14 +11,14 @@ def read_text(path: Path, limit: int = MAX_TEXT) -> str:
     try:
         if path.stat().st_size > limit:
             message = f"the file is larger than {limit >> 20} MiB"
-            raise ConfigError(Place(path), message, fix="Shorten it.")
+            raise ConfigError(Location(path), message, fix="Shorten it.")
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
-        place = Place(path, error.object.count(b"\n", 0, error.start) + 1)
-        raise ConfigError(place, "the file is not UTF-8", fix="Save it as UTF-8.") from None
+        location = Location(path, error.object.count(b"\n", 0, error.start) + 1)
+        raise ConfigError(location, "the file is not UTF-8", fix="Save it as UTF-8.") from None
     except OSError as error:
         message = f"cannot read the file: {error.strerror}"
-        raise ConfigError(Place(path), message, fix="Check its permissions.") from None
+        raise ConfigError(Location(path), message, fix="Check its permissions.") from None
     if "\0" in text:
-        raise ConfigError(Place(path), "the file is not UTF-8 text", fix="Save it as UTF-8.")
+        raise ConfigError(Location(path), "the file is not UTF-8 text", fix="Save it as UTF-8.")
     return text

@@ -11,7 +11,7 @@ import trio
 from mastrad.actors.queues import Queues
 from mastrad.agent.job import Job
 from mastrad.agent.run import Host, Run
-from mastrad.agent.spec import Blueprint, Roster
+from mastrad.agent.spec import AgentSpec, Definitions
 from mastrad.agent.withdraw import withdraw
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
@@ -50,14 +50,16 @@ class Runs:
     async def run(
         self,
         new: NewRun,
-        roster: Roster,
+        definitions: Definitions,
         input: Sequence[Message],
         sink: Sink | None,
         *,
         fresh: bool,
     ) -> RunResult:
         """Starts a run, or joins or returns the one that has its id. A `fresh` id has no twin."""
-        if new.run_id not in self.live and (live := await self._admit(new, roster, input, fresh)):
+        if new.run_id not in self.live and (
+            live := await self._admit(new, definitions, input, fresh)
+        ):
             return await self.follow(live, sink, detach=new.detached)
         live = self.live.get(new.run_id)
         if new.resource != (live.job.run if live else await self.stored(new.run_id)).resource:
@@ -91,7 +93,7 @@ class Runs:
             ):
                 if sink:
                     sink.send(event)
-                    await sink.room()
+                    await sink.wait_writable()
                 after = event["seq"]
             if not running:
                 return stored.result
@@ -141,9 +143,9 @@ class Runs:
         finally:
             self._deleting.remove(thread)
 
-    def rosters(self) -> set[Roster]:
+    def rosters(self) -> set[Definitions]:
         """The generations that are still in use."""
-        return {live.job.run.roster for live in self.live.values()}
+        return {live.job.run.definitions for live in self.live.values()}
 
     async def drain(self, *, restarting: bool) -> None:
         """Admits no more runs, and waits for those under way, and for their scores."""
@@ -185,7 +187,7 @@ class Runs:
     def launch(
         self,
         run: Run,
-        agent: Blueprint,
+        agent: AgentSpec,
         input: Sequence[Message],
         options: RunOptions | None,
         detached: bool,
@@ -204,9 +206,9 @@ class Runs:
         return live
 
     async def _admit(
-        self, new: NewRun, roster: Roster, input: Sequence[Message], fresh: bool
+        self, new: NewRun, definitions: Definitions, input: Sequence[Message], fresh: bool
     ) -> Live | None:
-        journal, agent, turn = self.host.journal, roster.root(new.agent), None
+        journal, agent, turn = self.host.journal, definitions.root(new.agent), None
         assert agent
         stored = () if agent.hooks.screens_input else input
         with self.admitting(new.thread):
@@ -224,7 +226,7 @@ class Runs:
             return None
         run = Run(
             self.host,
-            roster,
+            definitions,
             new.run_id,
             new.resource,
             new.thread,

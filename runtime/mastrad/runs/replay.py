@@ -15,7 +15,7 @@ Told = tuple[int, str, events.Event]
 
 def stored_events(entries: Iterable[StoredEntry]) -> Iterator[Told]:
     for stored in entries:
-        if isinstance(entry := stored.entry, events.Milestone):
+        if isinstance(entry := stored.entry, events.StoredEvent):
             yield stored.seq, stored.agent, entry
         elif isinstance(entry, Reply):
             said = thought = 0

@@ -11,7 +11,7 @@ from mastrad.agent.approval import run_of
 from mastrad.agent.run import Run
 from mastrad.agent.withdraw import withdraw
 from mastrad.core.errors import MastradError
-from mastrad.core.events import Answer, Asking, Entry, Sink
+from mastrad.core.events import ApprovalAnswered, ApprovalRequested, Entry, Sink
 from mastrad.core.results import Failure, RunResult
 from mastrad.runs.watching import Live
 from mastrad.runtime import Runtime
@@ -52,12 +52,14 @@ async def answer(
             message = f"there is no approval {approval_id!r}. See `approvals.list`."
             raise MastradError("approval_not_found", message)
         last, status = about[-1], stored.result.status
-        if not isinstance(last.entry, Asking) or status not in _CAN_GO_ON:
+        if not isinstance(last.entry, ApprovalRequested) or status not in _CAN_GO_ON:
             return await as_it_is(runtime, stored, sink, detach)
         if status == "running":  # its other calls are, and it suspends when they are done
             await runs.attach(run_id, 0, None)
             continue
-        word = attrs.evolve(last, entry=Answer(approval_id, last.entry.call_id, approve, reason))
+        word = attrs.evolve(
+            last, entry=ApprovalAnswered(approval_id, last.entry.call_id, approve, reason)
+        )
         if live := await reopen(runtime, stored, entries, word, detach=detach):
             return await runs.follow(live, sink, detach=detach)
 
@@ -125,7 +127,11 @@ async def reopen(
     runs, host, run_id = runtime.runs, runtime.host, stored.result.run_id
     if live := runs.live.get(run_id):  # its ending is stored, and about to be announced
         await live.job.finished.wait()
-    agent, roster, request = runtime.agent(stored.agent), runtime.project.roster, stored.request
+    agent, definitions, request = (
+        runtime.agent(stored.agent),
+        runtime.project.definitions,
+        stored.request,
+    )
     seq, detached = stored.seq, stored.detached or detach
     if stored.crashed:
         seq = (max([seq, *(each.seq for each in entries)]) // SEQ_LEAP + 1) * SEQ_LEAP
@@ -143,7 +149,7 @@ async def reopen(
     ticket = runs.threads.join(stored.thread) if stored.thread else None
     run = Run(
         host,
-        roster,
+        definitions,
         run_id,
         stored.resource,
         stored.thread,

@@ -8,9 +8,9 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError
-from mastrad.core.events import Given, Sink, ToolCall
+from mastrad.core.events import ResumeValue, Sink, ToolCall
 from mastrad.core.results import SHORT_SLEEP, RunResult, Waiting
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.runs.resuming import as_it_is, reopen
 from mastrad.runtime import Runtime
 from mastrad.store.rows import StoredRun
@@ -33,8 +33,8 @@ async def give(
             return await as_it_is(runtime, stored, sink, detach)  # it has had its value
         waiting = _which(stored, step)
         if waiting.schema:
-            Shape(waiting.schema).build(value)
-        news = attrs.evolve(about[step := waiting.step], entry=Given(waiting.step, value))
+            Schema(waiting.schema).build(value)
+        news = attrs.evolve(about[step := waiting.step], entry=ResumeValue(waiting.step, value))
         if live := await reopen(runtime, stored, entries, news, detach=detach):
             if _is_open(result := await runs.follow(live, sink, detach=detach), step):
                 message = "value: the class that the step asks for refuses it. The run still waits."

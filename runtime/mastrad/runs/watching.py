@@ -44,7 +44,7 @@ class Live:
                 stored = stored_events(await run.host.journal.entries(run.id, after))
                 for event in replay(run.id, [*stored, *unstored], after, until):
                     sink.send(event)
-                    await sink.room()
+                    await sink.wait_writable()
             finally:
                 run.sinks.remove((held, after))
             for event in held.events:
@@ -59,5 +59,5 @@ class _Held:
     def send(self, event: dict[str, Any]) -> None:
         self.events.append(event)
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         pass

@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.spec import Roster
+from mastrad.agent.spec import Definitions
 from mastrad.core.convert import Invalid, check_json, parse
 from mastrad.core.errors import suggest
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 from mastrad.schedules.cron import Cron
-from mastrad.schedules.definition import Appointment, Kind
+from mastrad.schedules.definition import Kind, ScheduleSpec
 
 
 @attrs.frozen
@@ -27,8 +27,8 @@ class _Fields:
 
 
 def check_schedule(
-    key: str, given: Mapping[str, Any], owner: str | None, place: Place
-) -> Appointment:
+    key: str, given: Mapping[str, Any], owner: str | None, location: Location
+) -> ScheduleSpec:
     """`owner` is the id of the agent whose folder it is in. Raises `Invalid`."""
     fields = parse(_Fields, given)
     cron, agent = Cron.of(fields.cron, fields.timezone), owner or fields.agent
@@ -52,24 +52,30 @@ def check_schedule(
     _check_input(input)
     id = f"{owner}/{key}" if owner else key
     kind: Kind = "agent" if agent else "workflow"
-    return Appointment(id, cron, kind, target, input, fields.thread, fields.resource, place)
+    return ScheduleSpec(id, cron, kind, target, input, fields.thread, fields.resource, location)
 
 
-def check_target(schedule: Appointment, roster: Roster) -> None:
+def check_target(schedule: ScheduleSpec, definitions: Definitions) -> None:
     kind, name = schedule.kind, schedule.target
-    known = roster.roots if kind == "agent" else {w.name: w for w in roster.workflows.values()}
+    known = (
+        definitions.roots
+        if kind == "agent"
+        else {w.name: w for w in definitions.workflows.values()}
+    )
     if name not in known:
         message = f"the project defines no {kind} {name!r}"
-        raise ConfigError(schedule.place, message, fix=suggest(name, known))
+        raise ConfigError(schedule.location, message, fix=suggest(name, known))
     if schedule.thread and not known[name].memory:
         message = f"agent {name!r} has no memory, so it keeps no threads"
-        raise ConfigError(schedule.place, message, fix="Give it a memory.py, or remove `thread`.")
+        raise ConfigError(
+            schedule.location, message, fix="Give it a memory.py, or remove `thread`."
+        )
     if (body := known[name].body) and not callable(schedule.input):
         try:
             body.arguments.build({} if schedule.input is None else {"input": schedule.input})
         except Invalid as invalid:
             message = f"workflow {name!r} does not take this: {invalid.message.removesuffix('.')}"
-            raise ConfigError(schedule.place, message, fix="Correct `input`.") from None
+            raise ConfigError(schedule.location, message, fix="Correct `input`.") from None
 
 
 def _check_input(input: Any) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from mastrad.core.problems import Place, caller
+from mastrad.core.problems import Location, caller
 
 if TYPE_CHECKING:  # a project with no schedule never imports it
     from mastrad.schedules.cron import Cron
@@ -26,11 +26,11 @@ class Schedule:
     input: Any = None
     thread: str | None = None
     resource: str | None = None
-    place: Place = attrs.field(factory=caller, repr=False)
+    location: Location = attrs.field(factory=caller, repr=False)
 
 
 @attrs.frozen
-class Appointment:
+class ScheduleSpec:
     id: str
     cron: "Cron"
     kind: Kind
@@ -39,8 +39,8 @@ class Appointment:
     """An agent's prompt or a workflow's input, or a function that gives it."""
     thread: str | None
     resource: str | None
-    place: Place
+    location: Location
 
-    def owned_by(self, agent: str) -> "Appointment":
+    def owned_by(self, agent: str) -> "ScheduleSpec":
         """For one in an agent's folder, whose id starts with the agent's."""
         return attrs.evolve(self, id=agent + self.id.removeprefix(self.target), target=agent)

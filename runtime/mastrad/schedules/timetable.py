@@ -10,7 +10,7 @@ from mastrad.tools.invoke import ThreadPool
 PROJECT = ""  # no schedule's id: it stands for the set of them
 
 
-class Timetable:
+class Scheduler:
     def __init__(self, store: ScheduleStore) -> None:
         self.store = store
         self.threads = ThreadPool()

@@ -8,11 +8,11 @@ import attrs
 from mastrad.agent.checks import check_judge
 from mastrad.agent.definition import Agent, Function, tools_by_key
 from mastrad.core.errors import suggest
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.models.base import Model
 from mastrad.models.catalog import Catalog
 from mastrad.scorers.definition import Scorer
-from mastrad.tools.definition import place_of
+from mastrad.tools.definition import location_of
 
 PARAMETERS = ("input", "output", "expected", "calls", "result", "ctx")
 
@@ -30,7 +30,7 @@ def check_scorers(agent: Agent, catalog: Catalog, problems: Problems) -> tuple[C
     given = tools_by_key(agent.scorers)
     if given is None or not all(isinstance(key, str) and key.isprintable() for key in given):
         message = "`scorers` is neither a mapping nor a list of functions with different names"
-        problems.error(agent.place, message, fix='Write it as {"key": scorer}.')
+        problems.error(agent.location, message, fix='Write it as {"key": scorer}.')
         return ()
     checked = []
     for key, value in given.items():
@@ -38,26 +38,26 @@ def check_scorers(agent: Agent, catalog: Catalog, problems: Problems) -> tuple[C
             if not callable(value):
                 fix = 'Make it a function, or scorer(judge="what a good answer is").'
                 message = f"scorer {key!r} is a {type(value).__name__}"
-                raise ConfigError(agent.place, message, fix=fix)
+                raise ConfigError(agent.location, message, fix=fix)
             scorer = value if isinstance(value, Scorer) else Scorer(value)
             if scorer.function:
-                asked = _parameters(scorer.function, place_of(scorer.function, agent.place))
+                asked = _parameters(scorer.function, location_of(scorer.function, agent.location))
                 checked.append(CheckedScorer(key, scorer, (*asked,), asked.get("expected", False)))
             else:
                 models = check_judge(
-                    scorer.model, agent, catalog, scorer.place or agent.place, problems
+                    scorer.model, agent, catalog, scorer.location or agent.location, problems
                 )
                 checked.append(CheckedScorer(key, scorer, models=models))
     return tuple(checked)
 
 
-def _parameters(function: Function, place: Place) -> Mapping[str, bool]:
+def _parameters(function: Function, location: Location) -> Mapping[str, bool]:
     """Those that we fill, and whether each is required."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
         message = "a built-in function cannot be a scorer"
-        raise ConfigError(place, message, fix="Call it from a function of your own.") from None
+        raise ConfigError(location, message, fix="Call it from a function of your own.") from None
     asked = {}
     for each in parameters:
         required = each.default is each.empty
@@ -65,5 +65,7 @@ def _parameters(function: Function, place: Place) -> Mapping[str, bool]:
             asked[each.name] = required
         elif required:
             message = f"a scorer's parameters are filled by name, and nothing fills `{each.name}`"
-            raise ConfigError(place, message, fix=suggest(each.name, set(PARAMETERS) - {each.name}))
+            raise ConfigError(
+                location, message, fix=suggest(each.name, set(PARAMETERS) - {each.name})
+            )
     return asked

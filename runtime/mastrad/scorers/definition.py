@@ -8,7 +8,7 @@ import attrs
 
 from mastrad.agent.definition import Function
 from mastrad.core.options import positive
-from mastrad.core.problems import Place, caller
+from mastrad.core.problems import Location, caller
 from mastrad.models.base import ModelChoice
 
 DEFAULT_TIMEOUT = 120.0
@@ -23,7 +23,7 @@ class Scorer:
     model: ModelChoice | None = None
     sample: float = 1.0
     timeout: float = attrs.field(default=DEFAULT_TIMEOUT, validator=positive)
-    place: Place | None = attrs.field(default=None, eq=False, repr=False)
+    location: Location | None = attrs.field(default=None, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not (isinstance(self.sample, int | float) and 0 <= self.sample <= 1):

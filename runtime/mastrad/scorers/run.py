@@ -10,7 +10,7 @@ import trio
 
 from mastrad.agent.job import Job
 from mastrad.agent.judge import judge
-from mastrad.agent.spec import Blueprint
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.context import RunContext
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
@@ -39,10 +39,10 @@ class Mark:
 
 
 @attrs.frozen
-class Answer:
+class ScoredAnswer:
     """What is kept of a job until it has been scored."""
 
-    agent: Blueprint
+    agent: AgentSpec
     path: str
     messages: Sequence[AnyMessage]
     result: RunResult
@@ -90,7 +90,9 @@ class Answer:
         ]
 
 
-async def mark(scorer: CheckedScorer, answer: Answer, models: Models, threads: ThreadPool) -> Mark:
+async def mark(
+    scorer: CheckedScorer, answer: ScoredAnswer, models: Models, threads: ThreadPool
+) -> Mark:
     definition = scorer.definition
     if scorer.needs_expected and answer.expected is None:
         raise MastradError("invalid_case", "it needs `expected`, which this case does not have.")
@@ -110,7 +112,7 @@ async def mark(scorer: CheckedScorer, answer: Answer, models: Models, threads: T
     raise MastradError("timeout", message)
 
 
-def _given(names: Sequence[str], answer: Answer) -> list[str]:
+def _given(names: Sequence[str], answer: ScoredAnswer) -> list[str]:
     return [name for name in names if name != "expected" or answer.expected is not None]
 
 

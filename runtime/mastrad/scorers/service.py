@@ -15,7 +15,7 @@ from mastrad.agent.run import Host
 from mastrad.core.context import current_run_id
 from mastrad.core.errors import describe, redact
 from mastrad.scorers.checks import CheckedScorer
-from mastrad.scorers.run import Answer, Mark, mark
+from mastrad.scorers.run import Mark, ScoredAnswer, mark
 from mastrad.store.scores import Score, Scores
 from mastrad.tools.invoke import ThreadPool
 
@@ -27,7 +27,7 @@ MAX_TEXT = 2000  # characters of a reason or an error
 
 _STOPPED = "it was not scored, since the process stopped first."
 
-_Due = tuple[CheckedScorer, Answer, trio.Event]
+_Due = tuple[CheckedScorer, ScoredAnswer, trio.Event]
 
 
 class Scoring:
@@ -37,7 +37,7 @@ class Scoring:
         self._post, self._waiting = trio.open_memory_channel[_Due](MAX_WAITING)
         self._unscored = 0
         self._idle = trio.lowlevel.ParkingLot()
-        self._kept: dict[str, list[Answer]] = {}
+        self._kept: dict[str, list[ScoredAnswer]] = {}
 
     def actor(self) -> ChildSpec:
         return ChildSpec("scorers", self._serve, report=lambda: {"unscored": self._unscored})
@@ -46,7 +46,7 @@ class Scoring:
         """Takes a job that has ended. It never waits: what finds no room is stored as an error."""
         if job.result.status != "completed" or job.result.finish_reason == "tripwire":
             return
-        answer = Answer.of(job)
+        answer = ScoredAnswer.of(job)
         if not job.parent and job.run.id in self._kept:
             self._kept[job.run.id].append(answer)
             return
@@ -62,7 +62,7 @@ class Scoring:
                     self._store(scorer, answer, full)
 
     @contextlib.contextmanager
-    def keeping(self, run_id: str) -> Iterator[list[Answer]]:
+    def keeping(self, run_id: str) -> Iterator[list[ScoredAnswer]]:
         """That run's answer goes into this list, and is not scored in the background."""
         self._kept[run_id] = []
         try:
@@ -70,7 +70,7 @@ class Scoring:
         finally:
             del self._kept[run_id]
 
-    async def score_now(self, answer: Answer, expected: Any) -> list[Score]:
+    async def score_now(self, answer: ScoredAnswer, expected: Any) -> list[Score]:
         """With every scorer, whatever its `sample`."""
         answer, found = attrs.evolve(answer, expected=expected), {}
 
@@ -113,7 +113,7 @@ class Scoring:
         if not self._unscored:
             self._idle.unpark_all()
 
-    async def _score(self, scorer: CheckedScorer, answer: Answer) -> Score:
+    async def _score(self, scorer: CheckedScorer, answer: ScoredAnswer) -> Score:
         outcome: Mark | str = _STOPPED
         try:
             outcome = await mark(scorer, answer, self._models, self._threads)
@@ -123,7 +123,7 @@ class Scoring:
             score = self._store(scorer, answer, outcome)
         return score
 
-    def _store(self, scorer: CheckedScorer, answer: Answer, outcome: Mark | str) -> Score:
+    def _store(self, scorer: CheckedScorer, answer: ScoredAnswer, outcome: Mark | str) -> Score:
         text = outcome if isinstance(outcome, str) else outcome.reason
         text = redact(redact(text), answer.context.context)[:MAX_TEXT]
         text = text.encode(errors="replace").decode()

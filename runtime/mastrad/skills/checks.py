@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from mastrad.core.convert import Invalid, parse
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.skills.definition import (
     LOAD,
     MANIFEST,
@@ -42,17 +42,19 @@ class _Plain:
 
 
 def check_skills(
-    skills: object, address: str, tools: Collection[str], place: Place, problems: Problems
+    skills: object, address: str, tools: Collection[str], location: Location, problems: Problems
 ) -> Skillset | None:
     """`None` if there are none. `address` and `tools` are the agent's."""
     if (named := skills_by_name(skills)) is None:
         message = "`skills` is not a list of skills with different names"
-        problems.error(place, message, fix="Write it as [Skill(name, description, instructions)].")
+        problems.error(
+            location, message, fix="Write it as [Skill(name, description, instructions)]."
+        )
     if not named:
         return None
     for name in {LOAD, READ}.intersection(tools):
         message = f"tool {name!r} collides with the one through which the model reaches skills"
-        problems.error(place, message, fix="Rename the tool.")
+        problems.error(location, message, fix="Rename the tool.")
     specs = {}
     for skill in named.values():
         with problems.collect():
@@ -66,29 +68,31 @@ def check_skills(
 
 
 def _check(skill: Skill, problems: Problems) -> SkillSpec:
-    place = skill.place
+    location = skill.location
     try:
         plain = parse(_Plain, {key: getattr(skill, key) for key in _Plain.__annotations__})
     except Invalid as invalid:
-        raise ConfigError(place, invalid.message.rstrip("."), fix="Correct the value.") from None
+        raise ConfigError(location, invalid.message.rstrip("."), fix="Correct the value.") from None
     name, description = (" ".join(text.split()) for text in (plain.name, plain.description))
     if not 0 < len(name) <= MAX_NAME:
         message = f"a skill's name has 1 to {MAX_NAME} characters"
-        raise ConfigError(place, message, fix="Rename it.")
+        raise ConfigError(location, message, fix="Rename it.")
     if not description:
         fix = "Add `description`, in front matter between two lines of `---` if this is Markdown."
-        raise ConfigError(place, f"skill {name!r} has no description", fix=fix)
+        raise ConfigError(location, f"skill {name!r} has no description", fix=fix)
 
     if not _STANDARD_NAME.fullmatch(name):
         fix = "Use up to 64 lower-case letters and digits, with single hyphens between words."
-        problems.warn(place, f"other programs may refuse {name!r} as a skill's name", fix=fix)
+        problems.warn(location, f"other programs may refuse {name!r} as a skill's name", fix=fix)
     if len(description) > MAX_DESCRIPTION:
         message = f"the description of skill {name!r} is over {MAX_DESCRIPTION:,} characters"
-        problems.warn(place, message, fix="Move details to the body: every request carries this.")
+        problems.warn(
+            location, message, fix="Move details to the body: every request carries this."
+        )
     if not plain.instructions.strip():
-        problems.warn(place, f"skill {name!r} has no instructions", fix="Write them.")
+        problems.warn(location, f"skill {name!r} has no instructions", fix="Write them.")
 
-    files = _in_folder(skill, problems) | _references(plain, place)
+    files = _in_folder(skill, problems) | _references(plain, location)
     has_files = any(path.lower() != MANIFEST for path in files)
     return SkillSpec(name, description, plain.instructions, Bundle(files) if has_files else None)
 
@@ -97,14 +101,16 @@ def _in_folder(skill: Skill, problems: Problems) -> dict[str, File | bytes]:
     if skill.folder is None:
         return {}
     given = isinstance(skill.folder, str | Path)
-    if not given or not (folder := skill.place.file.parent / skill.folder).is_dir():
-        raise ConfigError(skill.place, f"{skill.folder} is not a folder", fix="Correct `folder`.")
+    if not given or not (folder := skill.location.file.parent / skill.folder).is_dir():
+        raise ConfigError(
+            skill.location, f"{skill.folder} is not a folder", fix="Correct `folder`."
+        )
     return dict(find_files(folder, problems))
 
 
-def _references(skill: _Plain, place: Place) -> dict[str, File | bytes]:
+def _references(skill: _Plain, location: Location) -> dict[str, File | bytes]:
     for name in skill.references:
         if not _RELATIVE.fullmatch(name):
             fix = 'Use a plain file name, such as "forms.md".'
-            raise ConfigError(place, f"{name[:100]!r} cannot name a reference", fix=fix)
+            raise ConfigError(location, f"{name[:100]!r} cannot name a reference", fix=fix)
     return {f"references/{name}": text.encode() for name, text in skill.references.items()}

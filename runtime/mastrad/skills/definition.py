@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from mastrad.core.problems import Place, caller
+from mastrad.core.problems import Location, caller
 
 if TYPE_CHECKING:  # a project with no skills never imports it
     from mastrad.workspace.bundles import Bundle, Bundles
@@ -27,7 +27,7 @@ class Skill:
     """Texts by file name, which the model finds under `references/`."""
     folder: str | Path | None = attrs.field(default=None, kw_only=True)
     """Where its other files are. A relative path starts at the file that makes the skill."""
-    place: Place = attrs.field(factory=caller, kw_only=True, repr=False)
+    location: Location = attrs.field(factory=caller, kw_only=True, repr=False)
 
 
 @attrs.frozen

@@ -13,7 +13,7 @@ from mastrad.agent.definition import Function
 from mastrad.agent.job import Job
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError, suggest
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.skills.checks import check_skills
 from mastrad.skills.definition import LOAD, MANIFEST, READ, Skillset, SkillSpec
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
@@ -30,7 +30,7 @@ async def offer_skills(
     if callable(skills):
         given, problems = await ask(job, skills), Problems()
         taken = () if callable(agent.tools) else agent.tools
-        skills = check_skills(given, agent.address, taken, agent.definition.place, problems)
+        skills = check_skills(given, agent.address, taken, agent.definition.location, problems)
         problems.raise_errors()
     if not skills:
         return system, {}
@@ -96,7 +96,7 @@ async def _locate(ctx: RunContext, skill: SkillSpec) -> str:
 def _tools() -> dict[str, Tool]:
     def make(name: str, function: Function) -> Tool:
         unbound = functools.partial(function, skills=None)  # which hides it from the model
-        tool = make_tool(name, unbound, Place(Path(__file__)), Problems())
+        tool = make_tool(name, unbound, Location(Path(__file__)), Problems())
         return attrs.evolve(tool, options=ToolOptions(idempotent=True))
 
     return {LOAD: make(LOAD, _load), READ: make(READ, _read)}

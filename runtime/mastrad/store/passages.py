@@ -21,7 +21,7 @@ _OUT_OF_VIEW = "NOT (p.thread IS ? AND p.turn >= ?)"
 
 
 @attrs.frozen
-class Shelf:
+class SearchIndex:
     """No query here can reach past `agent` and `resource`."""
 
     _database: Database

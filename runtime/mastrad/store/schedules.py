@@ -10,7 +10,7 @@ _ALL = "SELECT id, paused, rule, since, last_at, last_run_id, error FROM schedul
 
 
 @attrs.frozen
-class Standing:
+class ScheduleState:
     paused: bool = attrs.field(default=False, converter=bool)
     rule: str | None = None
     """The expression and zone that `since` goes with."""
@@ -26,12 +26,12 @@ class ScheduleStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def get(self, id: str) -> Standing:
+    async def get(self, id: str) -> ScheduleState:
         rows = await self._database.read(f"{_ALL} WHERE id = ?", id)
-        return Standing(*rows[0][1:]) if rows else Standing()
+        return ScheduleState(*rows[0][1:]) if rows else ScheduleState()
 
-    async def all(self) -> dict[str, Standing]:
-        return {id: Standing(*rest) for id, *rest in await self._database.read(_ALL)}
+    async def all(self) -> dict[str, ScheduleState]:
+        return {id: ScheduleState(*rest) for id, *rest in await self._database.read(_ALL)}
 
     async def change(self, id: str, **columns: Any) -> None:
         """Leaves the other columns alone, so that a fire never undoes a pause."""

@@ -11,18 +11,18 @@ from typing import Literal
 import attrs
 
 from mastrad.core.events import (
-    Aside,
     Entry,
     Error,
     Finish,
     Retry,
+    SideRequest,
     Start,
     StepStart,
     Summary,
     ToolCall,
 )
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
-from mastrad.core.results import Failure, Spending
+from mastrad.core.results import Cost, Failure
 
 Kind = Literal["agent", "model", "tool"]
 
@@ -45,7 +45,7 @@ class Span:
     status: str = "running"
     finish_reason: str | None = None
     error: Failure | None = None
-    spent: Spending = attrs.Factory(Spending)
+    spent: Cost = attrs.Factory(Cost)
     """A model's tokens and their cost, or those of all the models under this span."""
     call_id: str | None = None
     args: object = None
@@ -108,7 +108,7 @@ class Fold:
                 self._ask(job, entry.model, at)
             case Reply():
                 self._answer(job, entry, at)
-            case Summary() | Aside():
+            case Summary() | SideRequest():
                 for payer in job.agent.lineage():
                     payer.spent.add(entry.usage, entry.cost)
             case ToolCall():

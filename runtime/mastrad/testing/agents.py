@@ -16,7 +16,7 @@ from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Reply, Usage
 from mastrad.core.problems import Problems
 from mastrad.library import App, open_app
-from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Remedy
+from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
 from mastrad.project.discovery import discover
 
 Turn = str | Call | list[Call] | BaseException
@@ -40,7 +40,9 @@ class ScriptedModel:
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
         self.requests.append(request)
         if not self._turns:
-            raise ModelError(Remedy.NONE, f"the script has no turn {len(self.requests)}. Add one.")
+            raise ModelError(
+                Recovery.NONE, f"the script has no turn {len(self.requests)}. Add one."
+            )
         turn = self._turns.popleft()
         turn = turn(request) if callable(turn) else turn
         if isinstance(turn, BaseException):

@@ -8,7 +8,7 @@ from typing import Any
 
 import trio
 
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.workspace.catalog import bind, load_catalog
 from mastrad.workspace.definition import EditorSettings, Workspace
 from mastrad.workspace.hydrate import Hydrated, hydrate
@@ -37,9 +37,11 @@ async def check_filesystem_provider(provider: Any, config: Mapping[str, Any] | N
 @contextlib.asynccontextmanager
 async def _hydrated(editor: MastraEditor, workspace: Workspace) -> AsyncIterator[Hydrated]:
     with TemporaryDirectory() as folder:
-        root, problems, place = Path(folder), Problems(), Place(Path("config"))
-        catalog = load_catalog(root, editor, place, EditorSettings(), {}, lambda _: place, problems)
-        binding = bind(catalog, workspace, None, "contract", place, problems)
+        root, problems, location = Path(folder), Problems(), Location(Path("config"))
+        catalog = load_catalog(
+            root, editor, location, EditorSettings(), {}, lambda _: location, problems
+        )
+        binding = bind(catalog, workspace, None, "contract", location, problems)
         problems.raise_errors()
         assert binding and binding.recipe
         async with hydrate(

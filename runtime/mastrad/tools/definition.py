@@ -17,8 +17,8 @@ import msgspec
 from mastrad.core.context import RunContext
 from mastrad.core.messages import ToolSpec
 from mastrad.core.options import positive
-from mastrad.core.problems import ConfigError, Place, Problems
-from mastrad.core.schema import Shape
+from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.core.schema import Schema
 
 F = TypeVar("F", bound=Callable[..., Any])
 Backend = Literal["trio", "asyncio"]
@@ -76,51 +76,51 @@ def tool(
 @attrs.frozen
 class Tool:
     spec: ToolSpec
-    arguments: Shape
+    arguments: Schema
     function: Callable[..., Any]
     options: ToolOptions
     context_parameters: tuple[str, ...]
-    place: Place
+    location: Location
 
 
-def check_name(name: object, place: Place) -> None:
+def check_name(name: object, location: Location) -> None:
     if not isinstance(name, str) or not SAFE_NAME.fullmatch(name):
         raise ConfigError(
-            place,
+            location,
             f"providers refuse {name!r} as a tool's name",
             fix="Rename it: up to 64 ASCII letters, digits, `_` and `-`, starting with a letter.",
         )
 
 
-def place_of(function: object, fallback: Place) -> Place:
+def location_of(function: object, fallback: Location) -> Location:
     code = getattr(_innermost(function), "__code__", None)
-    return Place(Path(code.co_filename), code.co_firstlineno) if code else fallback
+    return Location(Path(code.co_filename), code.co_firstlineno) if code else fallback
 
 
-def make_tool(name: str, function: object, owner: Place, problems: Problems) -> Tool:
+def make_tool(name: str, function: object, owner: Location, problems: Problems) -> Tool:
     """Raises `ConfigError` if `function` cannot be a tool; `problems` takes the warnings."""
-    place = place_of(function, owner)
-    check_name(name, place)
+    location = location_of(function, owner)
+    check_name(name, location)
     inner = _innermost(function)
     if not callable(function) or not inspect.isroutine(inner):
         raise ConfigError(
-            place, f"tool {name!r} is a {type(function).__name__}", fix="Make it a function."
+            location, f"tool {name!r} is a {type(function).__name__}", fix="Make it a function."
         )
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         fix = "Return the result, and report progress with `RunContext.emit`."
-        raise ConfigError(place, f"tool {name!r} is a generator", fix=fix)
+        raise ConfigError(location, f"tool {name!r} is a generator", fix=fix)
     options = getattr(function, "tool_options", getattr(inner, "tool_options", ToolOptions()))
 
     description, notes = _read_docstring(inner)
     if not description:
         fix = "Add one: the model reads it to decide when to call the tool."
-        problems.warn(place, f"tool {name!r} has no docstring", fix=fix)
+        problems.warn(location, f"tool {name!r} has no docstring", fix=fix)
     try:
-        fields, contexts = _read_signature(function, place, problems)
-        arguments = Shape.of(msgspec.defstruct("Arguments", fields, kw_only=True))
+        fields, contexts = _read_signature(function, location, problems)
+        arguments = Schema.of(msgspec.defstruct("Arguments", fields, kw_only=True))
     except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
         raise ConfigError(
-            place,
+            location,
             f"the parameters of tool {name!r} have no JSON Schema: {error}",
             fix="Use JSON types, enums, literals, dataclasses, attrs classes or pydantic models, "
             "defined at the top level of a module.",
@@ -129,14 +129,14 @@ def make_tool(name: str, function: object, owner: Place, problems: Problems) -> 
         if note := notes.get(parameter):
             schema["description"] = note
     if callable(rule := options.require_approval):
-        adapted = _taking_a_map(rule, arguments.schema["properties"], place)
+        adapted = _taking_a_map(rule, arguments.schema["properties"], location)
         options = attrs.evolve(options, require_approval=adapted)
     spec = ToolSpec(name, description, arguments.schema)
-    return Tool(spec, arguments, function, options, contexts, place)
+    return Tool(spec, arguments, function, options, contexts, location)
 
 
 def _taking_a_map(
-    rule: Callable[..., Any], names: Collection[str], place: Place
+    rule: Callable[..., Any], names: Collection[str], location: Location
 ) -> Callable[[dict[str, Any]], Any]:
     """A rule takes some of the tool's arguments by name, or else all of them in one map."""
     parameters = inspect.signature(rule).parameters
@@ -150,7 +150,7 @@ def _taking_a_map(
     if len(parameters) == 1 and _NAMES_A_MAP.fullmatch(next(iter(parameters))):
         return rule
     message = "the `require_approval` function takes an argument that the tool does not"
-    raise ConfigError(place, message, fix=f"Take any of: {', '.join(names)}; or all, as `args`.")
+    raise ConfigError(location, message, fix=f"Take any of: {', '.join(names)}; or all, as `args`.")
 
 
 def _innermost(function: Any) -> Any:
@@ -171,7 +171,7 @@ def _read_docstring(function: object) -> tuple[str, dict[str, str | None]]:
 
 
 def _read_signature(
-    function: Callable[..., Any], place: Place, problems: Problems
+    function: Callable[..., Any], location: Location, problems: Problems
 ) -> tuple[list[Any], tuple[str, ...]]:
     """The fields that the model fills in, and the names of the parameters that we do."""
     fields: list[tuple[Any, ...]] = []
@@ -181,12 +181,14 @@ def _read_signature(
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             fix = "Give each argument a name of its own: the model passes them by name."
-            raise ConfigError(place, f"parameter `{parameter}` cannot be passed by name", fix=fix)
+            raise ConfigError(
+                location, f"parameter `{parameter}` cannot be passed by name", fix=fix
+            )
         if name in bound:
             continue
         if name not in hints:
             fix = "Annotate it, so that the model knows what to pass and the value is checked."
-            problems.warn(place, f"parameter {name!r} has no type", fix=fix)
+            problems.warn(location, f"parameter {name!r} has no type", fix=fix)
         hint, default = hints.get(name, Any), parameter.default
         if hint in (RunContext, RunContext | None):
             contexts.append(name)

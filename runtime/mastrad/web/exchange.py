@@ -56,7 +56,7 @@ class Exchange:
         on_event: Callable[[dict[str, Any]], None] = lambda event: None,
     ) -> Any:
         return await api.dispatch(
-            self._scope["runtime"], method, params, _Sink(on_event, self.room)
+            self._scope["runtime"], method, params, _Sink(on_event, self.wait_writable)
         )
 
     def begin_stream(self) -> None:
@@ -71,7 +71,7 @@ class Exchange:
         name = b"event: %b\n" % event if event else b""
         self._queue(b"%bdata: %b\n\n" % (name, data if type(data) is bytes else encode(data)))
 
-    async def room(self) -> None:
+    async def wait_writable(self) -> None:
         while len(self._buffer) > HIGH_WATER:
             await self._paused.park()
 
@@ -144,4 +144,4 @@ class Endpoint:
 @attrs.frozen(eq=False)
 class _Sink:
     send: Callable[[dict[str, Any]], None]
-    room: Callable[[], Coroutine[Any, Any, None]]
+    wait_writable: Callable[[], Coroutine[Any, Any, None]]

@@ -9,7 +9,7 @@ import attrs
 
 from mastrad.api.table import Method, methods
 from mastrad.core import __version__
-from mastrad.core.schema import Schema, Shape
+from mastrad.core.schema import JsonSchema, Schema
 
 ALWAYS_STREAMS = "runs.attach"
 
@@ -48,7 +48,7 @@ def document() -> dict[str, Any]:
     }
 
 
-def _operation(name: str, method: Method, schemas: dict[str, Schema]) -> dict[str, Any]:
+def _operation(name: str, method: Method, schemas: dict[str, JsonSchema]) -> dict[str, Any]:
     params = _schema(method.params, schemas)
     returned = inspect.get_annotations(method.handler)["return"]
     result = _schema(type(None) if returned is None else returned, schemas)
@@ -69,12 +69,12 @@ def _operation(name: str, method: Method, schemas: dict[str, Schema]) -> dict[st
     }
 
 
-def _schema(cls: Any, schemas: dict[str, Schema]) -> Schema:
+def _schema(cls: Any, schemas: dict[str, JsonSchema]) -> JsonSchema:
     """A type that contains itself is moved to `schemas`, where OpenAPI looks for it."""
-    schema: Schema = json.loads(json.dumps(Shape.of(cls).schema).replace("#/$defs/", _SCHEMAS))
+    schema: JsonSchema = json.loads(json.dumps(Schema.of(cls).schema).replace("#/$defs/", _SCHEMAS))
     schemas.update(schema.pop("$defs", {}))
     return schema
 
 
-def _json(schema: Schema) -> dict[str, Any]:
+def _json(schema: JsonSchema) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}

@@ -8,7 +8,7 @@ import msgpack
 
 from mastrad.core.convert import pack
 from mastrad.core.errors import MastradError
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 
 PROTOCOL = 1
 MAX_FRAME = 32 * 2**20
@@ -72,7 +72,7 @@ def notification(method: str, params: object) -> bytes:
 
 
 def _schema(value: object) -> object:
-    if not isinstance(value, Shape):
+    if not isinstance(value, Schema):
         raise TypeError(f"cannot send {type(value).__name__}")
     return value.schema
 

@@ -16,11 +16,11 @@ from mastrad.agent.job import Job
 from mastrad.agent.spec import Subagent, tool_name
 from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError, redact, suggest
-from mastrad.core.events import Given, ToolCall
+from mastrad.core.events import ResumeValue, ToolCall
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.options import RunOptions
 from mastrad.core.results import SHORT_SLEEP, Waiting
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.models.retry import backoff
 from mastrad.tools.definition import ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke
@@ -65,7 +65,7 @@ class WorkflowContext:
 
     async def agent(self, name: str, prompt: str, *, output: Any = None) -> Any:
         """The answer of a top-level agent: its text, or with `output=SomeClass`, one of those."""
-        agents, shape = self._job.run.roster.roots, _shape(output)
+        agents, shape = self._job.run.definitions.roots, _shape(output)
         if name not in agents:
             message = f"there is no agent {name!r}. {suggest(name, agents)}"
             raise MastradError("agent_not_found", message)
@@ -102,7 +102,7 @@ class WorkflowContext:
         payload, shape = values.as_data(payload), _shape(output)
 
         async def work(call: ToolCall) -> ToolResult | None:
-            if isinstance(given := self._job.progress.calls[call.call_id], Given):
+            if isinstance(given := self._job.progress.calls[call.call_id], ResumeValue):
                 with contextlib.suppress(StepFailed):  # a class may have checks beyond its schema
                     _typed(call.tool, given.value, shape)
                     return ToolResult(call.call_id, call.tool, given.value)
@@ -194,13 +194,13 @@ def _checked(function: Function) -> Function:
     return function
 
 
-def _shape(output: Any) -> Shape | None:
+def _shape(output: Any) -> Schema | None:
     if output is None:
         return None
-    return Shape.of(output) if isinstance(output, dict) else values.shape_of(output)
+    return Schema.of(output) if isinstance(output, dict) else values.shape_of(output)
 
 
-def _typed(step: str, value: Any, shape: Shape | None) -> Any:
+def _typed(step: str, value: Any, shape: Schema | None) -> Any:
     try:
         return shape.build(value) if shape else value
     except Invalid as invalid:

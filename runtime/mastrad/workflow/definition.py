@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from mastrad.agent.definition import Agent
-from mastrad.agent.spec import WORKFLOW, Blueprint, Body, workflow_tool_name
-from mastrad.core.problems import ConfigError, Place
-from mastrad.core.schema import Shape
+from mastrad.agent.spec import WORKFLOW, AgentSpec, Body, workflow_tool_name
+from mastrad.core.problems import ConfigError, Location
+from mastrad.core.schema import Schema
 from mastrad.models.catalog import Catalog
-from mastrad.tools.definition import check_name, place_of
+from mastrad.tools.definition import check_name, location_of
 from mastrad.workflow.perform import perform
 
 
@@ -25,23 +25,23 @@ def is_meant_as_workflow(function: object) -> bool:
     return names[:1] == ["ctx"] or (inspect.iscoroutinefunction(function) and len(names) == 2)
 
 
-def check_workflow(key: str, function: Any, catalog: Catalog, owner: Place) -> Blueprint:
-    place = place_of(function, owner)
-    check_name(workflow_tool_name(key), place)
+def check_workflow(key: str, function: Any, catalog: Catalog, owner: Location) -> AgentSpec:
+    location = location_of(function, owner)
+    check_name(workflow_tool_name(key), location)
     names = list(inspect.signature(function).parameters) if callable(function) else []
     if not inspect.iscoroutinefunction(function) or len(names) != 2:
         message = f"workflow {key!r} is not an async function of two parameters"
-        raise ConfigError(place, message, fix="Write it as `async def name(ctx, input):`.")
+        raise ConfigError(location, message, fix="Write it as `async def name(ctx, input):`.")
     try:
         arguments, output = _shapes(function, names[1])
     except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
         raise ConfigError(
-            place,
+            location,
             f"the input or output of workflow {key!r} has no JSON Schema: {error}",
             fix="Use JSON types, enums, literals, dataclasses, attrs classes or pydantic models.",
         ) from None
-    return Blueprint(
-        definition=Agent(place=place),
+    return AgentSpec(
+        definition=Agent(location=location),
         id=WORKFLOW + key,
         name=key,
         description=inspect.getdoc(function) or f"Runs the workflow {key}.",
@@ -51,7 +51,7 @@ def check_workflow(key: str, function: Any, catalog: Catalog, owner: Place) -> B
     )
 
 
-def _shapes(function: Callable[..., Any], name: str) -> tuple[Shape, Shape]:
+def _shapes(function: Callable[..., Any], name: str) -> tuple[Schema, Schema]:
     hints = typing.get_type_hints(function, include_extras=True)
     field: tuple[Any, ...] = "input", hints.get(name, Any)
     default = inspect.signature(function).parameters[name].default
@@ -59,4 +59,4 @@ def _shapes(function: Callable[..., Any], name: str) -> tuple[Shape, Shape]:
         field += (msgspec.field(default_factory=lambda: default),)
     elif field[1] in (Any, type(None)) or type(None) in typing.get_args(field[1]):
         field += (None,)
-    return Shape.of(msgspec.defstruct("Arguments", [field])), Shape.of(hints.get("return", Any))
+    return Schema.of(msgspec.defstruct("Arguments", [field])), Schema.of(hints.get("return", Any))

@@ -11,7 +11,7 @@ import attrs
 from mastrad.agent.job import Job
 from mastrad.core.convert import parse_json
 from mastrad.core.errors import MastradError, redact
-from mastrad.core.problems import Place
+from mastrad.core.problems import Location
 from mastrad.core.results import RunResult
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow.context import WorkflowContext
@@ -50,9 +50,9 @@ async def perform(function: Callable[..., Any], job: Job) -> RunResult:
 
 
 def _explain(job: Job, error: UserCodeError) -> MastradError:
-    cause, file = error.__cause__, job.agent.definition.place.file
+    cause, file = error.__cause__, job.agent.definition.location.file
     frames = traceback.extract_tb(cause.__traceback__) if cause else []
     lines = [frame.lineno for frame in frames if Path(frame.filename) == file]
-    message = f"{Place(file, lines[-1] if lines else None)}: {error.message}"
+    message = f"{Location(file, lines[-1] if lines else None)}: {error.message}"
     code = cause.code if isinstance(cause, MastradError) else error.code
     return MastradError(code, redact(message, job.run.context))

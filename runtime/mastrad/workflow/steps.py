@@ -15,7 +15,7 @@ import trio
 
 from mastrad.agent.job import Job
 from mastrad.core.errors import MastradError, leaves
-from mastrad.core.events import Given, ToolCall
+from mastrad.core.events import ResumeValue, ToolCall
 from mastrad.core.messages import ToolResult
 from mastrad.processors.calling import hooks_of
 
@@ -55,7 +55,7 @@ class Steps:
         """What fails the run, whatever the workflow's code catches."""
         past = job.run.past.get(job.call_id, ())
         self._begun = {_position(e.call_id): e for e in past if isinstance(e, ToolCall)}
-        self._unshown = {e.call_id: e.value for e in past if isinstance(e, Given)}
+        self._unshown = {e.call_id: e.value for e in past if isinstance(e, ResumeValue)}
         self._fruitful = set[str]()
         """The positions at or under which a step has succeeded."""
         job.progress.steps = len(self._begun)
@@ -122,7 +122,7 @@ class Steps:
                 raise Halt
             self._record(position, result := done)
             await job.run.host.journal.commit()  # only now is the step finished
-            await job.run.room()
+            await job.run.wait_writable()
         value = self._unshown.get(call.call_id, result.result)
         if result.is_error:
             raise StepFailed(name, value)
@@ -153,7 +153,7 @@ class Steps:
 
     def _record(self, position: str, result: ToolResult) -> None:
         if hooks_of(self._job, "process_tool_result"):  # of an agent above, which would not see it
-            self._job.record(Given(result.call_id, result.result))
+            self._job.record(ResumeValue(result.call_id, result.result))
             result = attrs.evolve(result, result="[withheld]")
         self._job.record(result)
         if not result.is_error:

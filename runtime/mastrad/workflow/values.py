@@ -13,7 +13,7 @@ import msgspec
 
 from mastrad.core.convert import check_json, pack, unpack
 from mastrad.core.errors import MastradError, describe
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 
 MAX_RESULT = 8 * 2**20
 MAX_KEYS = 100
@@ -63,7 +63,7 @@ def identify(function: Any) -> list[Any]:
     return marks
 
 
-def result_shape(function: Callable[..., Any]) -> Shape | None:
+def result_shape(function: Callable[..., Any]) -> Schema | None:
     """That of the return annotation, if there is one that JSON can be turned back into."""
     inner = inspect.unwrap(getattr(function, "func", function))
     try:
@@ -74,8 +74,8 @@ def result_shape(function: Callable[..., Any]) -> Shape | None:
 
 
 @functools.lru_cache(256)
-def shape_of(hint: Any) -> Shape:
-    return Shape.of(hint)
+def shape_of(hint: Any) -> Schema:
+    return Schema.of(hint)
 
 
 def _outline(thing: object) -> bytes:

@@ -10,13 +10,13 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError
-from mastrad.workspace.catalog import Recipe
+from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.guard import Refusal
 from mastrad.workspace.hydrate import Hydrated, hydrate
 from mastrad.workspace.output import MAX_OUTPUT, Capture, clip
 from mastrad.workspace.providers import TIMED_OUT, CommandResult, Config, OnOutput
 from mastrad.workspace.seeds import Seeds
-from mastrad.workspace.skill_files import Lender
+from mastrad.workspace.skill_files import SkillSync
 
 GRACE = 5.0  # how long after a command's timeout a provider may take to answer
 MAX_COMMANDS = 64  # at once, in one sandbox; more wait their turn
@@ -46,14 +46,14 @@ class Process:
 @attrs.define(eq=False)
 class SandboxActor:
     name: str
-    recipe: Recipe
+    recipe: ResolvedWorkspace
     given: Config
     restarts: int = 0
     notice: str = ""
     """What the model must be told about this sandbox's past."""
 
     live: Hydrated = attrs.field(init=False)
-    lender: Lender = attrs.field(init=False)
+    lender: SkillSync = attrs.field(init=False)
     error: MastradError | None = None
     ready: trio.Event = attrs.Factory(trio.Event)
     """Set once there is `live` or `error`."""
@@ -74,7 +74,7 @@ class SandboxActor:
             hydrate(self.recipe, self.given) as self.live,
             trio.open_nursery() as self._background,
         ):
-            self.lender = Lender(self.live)
+            self.lender = SkillSync(self.live)
             task_status.started()
             await trio.sleep_forever()
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from mastrad.core.convert import Fault, Invalid, parse
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.workspace import config
 from mastrad.workspace.builtin import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
 from mastrad.workspace.definition import (
@@ -26,14 +26,14 @@ from mastrad.workspace.seeds import Seeds, find_seeds
 if TYPE_CHECKING:
     from mastrad.workspace.bundles import Bundles
 
-Locate = Callable[[config.Keys], Place]
+Locate = Callable[[config.Keys], Location]
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _TABLES = {"sandbox": "sandboxes", "filesystem": "filesystems"}
 
 
 @attrs.frozen
-class Recipe:
+class ResolvedWorkspace:
     """A workspace that has passed its checks, with the providers that will hydrate it."""
 
     id: str
@@ -54,7 +54,7 @@ class Binding:
     """An agent's workspace. A stored one has no recipe here: it is looked up for each run."""
 
     id: str
-    recipe: Recipe | None = None
+    recipe: ResolvedWorkspace | None = None
     seeds: Seeds | None = None
     bundles: "Bundles | None" = None
 
@@ -65,10 +65,10 @@ class WorkspaceCatalog:
     sandboxes: Mapping[str, SandboxProvider]
     filesystems: Mapping[str, FilesystemProvider]
     max_sandboxes: int
-    stored: Mapping[str, Recipe | None] = attrs.Factory(dict)
+    stored: Mapping[str, ResolvedWorkspace | None] = attrs.Factory(dict)
     """Those of mastra.toml. `None` stands for one with errors."""
 
-    def recipe(self, id: str, spec: WorkspaceSpec) -> Recipe:
+    def recipe(self, id: str, spec: WorkspaceSpec) -> ResolvedWorkspace:
         """Raises `Invalid`, with each fault."""
         if not spec.sandbox and not spec.filesystem:
             spec = attrs.evolve(spec, sandbox=Source(LOCAL_SANDBOX.id))
@@ -83,7 +83,7 @@ class WorkspaceCatalog:
         if spec.read_only and spec.scope != "shared":
             fault = "every end user sees all of a read-only filesystem"
             raise Invalid([(("scope",), fault, 'If you mean that, set scope to "shared".')])
-        return Recipe(id, spec, sandbox, filesystem)
+        return ResolvedWorkspace(id, spec, sandbox, filesystem)
 
     def parts(self, spec: WorkspaceSpec) -> Iterator[tuple[str, Source, Provider | None]]:
         """The workspace's sandbox and filesystem, each with its provider if that is registered."""
@@ -115,7 +115,7 @@ def check_id(id: str) -> None:
 def load_catalog(
     root: Path,
     editor: MastraEditor | None,
-    editor_place: Place,
+    editor_place: Location,
     settings: EditorSettings,
     workspaces: Mapping[str, WorkspaceSpec],
     locate: Locate,
@@ -130,8 +130,8 @@ def load_catalog(
         found = {provider.id: provider for provider in built_in}
         for name in getattr(settings, table):
             with problems.collect():
-                place = locate(("editor", table))
-                provider = adopt(cls, import_provider(name, place), place)
+                location = locate(("editor", table))
+                provider = adopt(cls, import_provider(name, location), location)
                 found[provider.id] = provider
         with problems.collect():
             found |= adopt_all(cls, getattr(editor, table), editor_place)
@@ -144,7 +144,7 @@ def load_catalog(
         settings.max_sandboxes,
     )
 
-    def check(id: str) -> Recipe | None:
+    def check(id: str) -> ResolvedWorkspace | None:
         try:
             check_id(id)
             return catalog.recipe(id, workspaces[id])
@@ -160,7 +160,7 @@ def bind(
     workspace: object,
     seed_folder: Path | None,
     address: str,
-    place: Place,
+    location: Location,
     problems: Problems,
 ) -> Binding | None:
     if workspace is None and seed_folder is None:
@@ -170,7 +170,7 @@ def bind(
         case WorkspaceRef(id):
             if id not in catalog.stored:
                 problems.warn(
-                    place,
+                    location,
                     f"mastra.toml has no workspace {id!r}, so it must be in the database",
                     fix=f"Add [workspaces.{id}], or save it with `editor.workspaces.create`.",
                 )
@@ -180,14 +180,14 @@ def bind(
                 spec = parse(WorkspaceSpec, attrs.asdict(inline, recurse=False))
                 recipe = catalog.recipe(address, spec)
             except Invalid as invalid:
-                invalid.report(lambda keys: place, problems)
+                invalid.report(lambda keys: location, problems)
                 return None
             binding = Binding(address, recipe, seeds)
         case other:
             fix = 'Write it as Workspace(...) or WorkspaceRef("id").'
-            problems.error(place, f"`workspace` is a {type(other).__name__}", fix=fix)
+            problems.error(location, f"`workspace` is a {type(other).__name__}", fix=fix)
             return None
     if seeds and recipe and recipe.spec.read_only:
         fix = "Remove the seeds or `read_only`. `tools` can disable the tools that write."
-        problems.error(Place(seeds.folder), "a read-only workspace cannot take seeds", fix=fix)
+        problems.error(Location(seeds.folder), "a read-only workspace cannot take seeds", fix=fix)
     return binding

@@ -13,7 +13,7 @@ from mastrad.core.errors import MastradError, is_secret_name, suggest
 from mastrad.workspace.providers import Provider
 
 Keys = tuple[str, ...]
-Schema = Mapping[str, Any]
+JsonSchema = Mapping[str, Any]
 
 MASK = "********"
 
@@ -40,7 +40,7 @@ def faults(provider: Provider, config: Mapping[str, Any]) -> Iterator[Fault]:
             yield keys, error.message[:300], f"See the config of provider {provider.id!r}."
 
 
-def with_defaults(schema: Schema, value: Any) -> Any:
+def with_defaults(schema: JsonSchema, value: Any) -> Any:
     if not isinstance(value, Mapping) or _is_reference(value):
         return value
     parts = {name: _part(schema, name) for name in schema.get("properties", ())}
@@ -53,7 +53,7 @@ def literal_secrets(provider: Provider, config: Mapping[str, Any]) -> list[Keys]
 
 
 def masked(provider: Provider, config: Mapping[str, Any]) -> dict[str, Any]:
-    def hide(keys: Keys, value: Any, schema: Schema, secret: bool) -> Any:
+    def hide(keys: Keys, value: Any, schema: JsonSchema, secret: bool) -> Any:
         return MASK if secret and not _is_reference(value) else value
 
     return _rewrite(provider, config, hide)
@@ -63,7 +63,7 @@ def resolve(provider: Provider, config: Mapping[str, Any]) -> tuple[dict[str, An
     """The config with its defaults and the environment's values, and the secrets in it."""
     secrets = []
 
-    def look_up(keys: Keys, value: Any, schema: Schema, secret: bool) -> Any:
+    def look_up(keys: Keys, value: Any, schema: JsonSchema, secret: bool) -> Any:
         if _is_reference(value):
             name = value["env"]
             if (value := os.environ.get(name)) is None:
@@ -85,7 +85,7 @@ def _is_reference(value: object) -> bool:
     return isinstance(value, Mapping) and len(value) == 1 and isinstance(value.get("env"), str)
 
 
-def _part(schema: Schema, name: str) -> Schema:
+def _part(schema: JsonSchema, name: str) -> JsonSchema:
     part = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
     return part if isinstance(part, Mapping) else {}
 
@@ -97,12 +97,14 @@ def _leaves(provider: Provider, config: Mapping[str, Any]) -> list[tuple[Keys, A
 
 
 def _rewrite(
-    provider: Provider, config: Mapping[str, Any], change: Callable[[Keys, Any, Schema, bool], Any]
+    provider: Provider,
+    config: Mapping[str, Any],
+    change: Callable[[Keys, Any, JsonSchema, bool], Any],
 ) -> dict[str, Any]:
     """Puts each scalar and reference through `change`, which is told whether it is a secret."""
     root = provider.config_schema or {}
 
-    def visit(keys: Keys, value: Any, schema: Schema, write_only: bool) -> Any:
+    def visit(keys: Keys, value: Any, schema: JsonSchema, write_only: bool) -> Any:
         write_only = write_only or schema.get("writeOnly") is True
         if isinstance(value, Mapping) and not _is_reference(value):
             return {k: visit((*keys, k), v, _part(schema, k), write_only) for k, v in value.items()}

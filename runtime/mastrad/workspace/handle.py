@@ -16,7 +16,7 @@ from mastrad.workspace.actor import Command, Process, SandboxActor
 from mastrad.workspace.bundles import Bundles
 from mastrad.workspace.definition import WorkspaceSpec
 from mastrad.workspace.guard import Refusal
-from mastrad.workspace.pool import Pool, Seat
+from mastrad.workspace.pool import Pool, SandboxKey
 from mastrad.workspace.providers import (
     DEFAULT_TIMEOUT,
     MAX_FILE,
@@ -27,7 +27,7 @@ from mastrad.workspace.providers import (
     SandboxGone,
 )
 from mastrad.workspace.reads import Reads
-from mastrad.workspace.seeds import LEDGER, Seeds, plant
+from mastrad.workspace.seeds import LEDGER, Seeds, copy_seeds
 from mastrad.workspace.skill_files import FOLDER
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ _BY_CLASS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 @attrs.define
 class WorkspaceHandle:
     _pool: Pool
-    _seat: Seat
+    _seat: SandboxKey
     _seeds: Seeds | None
     _reads: Reads
     _reader: str
@@ -254,7 +254,7 @@ class WorkspaceHandle:
             if (seeds := self._seeds) and seeds not in actor.planted:
                 async with actor.changing:
                     if seeds not in actor.planted:
-                        copy = functools.partial(plant, seeds, actor.live.files)
+                        copy = functools.partial(copy_seeds, seeds, actor.live.files)
                         await actor.live.guard.call("take the seeds", FILE_TIMEOUT, copy)
                         actor.planted.add(seeds)
             if actor.notice and self._reader:  # a client's call leaves it for the model

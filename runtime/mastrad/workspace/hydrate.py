@@ -13,7 +13,7 @@ from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError
 from mastrad.tools.invoke import ThreadPool, invoke
 from mastrad.workspace import config
-from mastrad.workspace.catalog import Recipe
+from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.definition import Source
 from mastrad.workspace.guard import Guard
 from mastrad.workspace.providers import Config, Filesystem, Provider, Sandbox
@@ -33,7 +33,7 @@ class Hydrated:
 
 
 @contextlib.asynccontextmanager
-async def hydrate(recipe: Recipe, given: Config) -> AsyncIterator[Hydrated]:
+async def hydrate(recipe: ResolvedWorkspace, given: Config) -> AsyncIterator[Hydrated]:
     """`given` is an empty config that says whom the sandbox is for."""
     guard = Guard(f"provider {recipe.provider.id!r} of workspace {recipe.id!r}")
     made = await guard.call("start", START_TIMEOUT, lambda: _create(recipe, given, guard))
@@ -54,7 +54,7 @@ async def hydrate(recipe: Recipe, given: Config) -> AsyncIterator[Hydrated]:
                 log.warning("%s", error)
 
 
-async def _create(recipe: Recipe, given: Config, guard: Guard) -> Any:
+async def _create(recipe: ResolvedWorkspace, given: Config, guard: Guard) -> Any:
     def settle(provider: Provider, source: Source) -> dict[str, Any]:
         values, secrets = config.resolve(provider, source.config)
         guard.secrets += secrets

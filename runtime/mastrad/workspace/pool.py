@@ -13,7 +13,7 @@ from mastrad.actors.supervisor import ChildSpec, Supervisor, free_name
 from mastrad.core.errors import MastradError
 from mastrad.workspace.actor import SandboxActor
 from mastrad.workspace.builtin import LOCAL_SANDBOX
-from mastrad.workspace.catalog import Recipe
+from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.providers import Config, SandboxGone
 
 T = TypeVar("T")
@@ -25,11 +25,11 @@ RENEWED = "[The sandbox {}, so this is a new one. Its processes ended, and files
 
 
 @attrs.frozen
-class Seat:
+class SandboxKey:
     """One tenant's place in one workspace."""
 
     name: str
-    recipe: Recipe
+    recipe: ResolvedWorkspace
     given: Config
 
 
@@ -43,7 +43,7 @@ class Pool:
     """By the actor's name, with those that are finishing their last calls."""
     _past: dict[str, tuple[str, int]] = attrs.Factory(dict)
     """For a seat whose sandbox has stopped: the next one's notice and count of restarts."""
-    _revised: dict[str, tuple[float, Recipe | None]] = attrs.Factory(dict)
+    _revised: dict[str, tuple[float, ResolvedWorkspace | None]] = attrs.Factory(dict)
     """By stored workspace: when it last changed, and to what. It binds runs under way too."""
     _queue: trio.Lock = attrs.Factory(trio.Lock)
     _changed: trio.Event = attrs.Factory(trio.Event)
@@ -51,13 +51,13 @@ class Pool:
     def live(self, workspace: str) -> int:
         return sum(actor.recipe.id == workspace for actor in self._open.values())
 
-    async def use(self, seat: Seat, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
+    async def use(self, seat: SandboxKey, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
         """Does `work` in the seat's sandbox, and in a new one if that turns out to be gone."""
         with contextlib.suppress(SandboxGone):
             return await self._use(seat, work)
         return await self._use(seat, work)
 
-    def retire_stale(self, workspace: str, recipe: Recipe | None) -> None:
+    def retire_stale(self, workspace: str, recipe: ResolvedWorkspace | None) -> None:
         """Calls under way finish first."""
         self._revised[workspace] = recipe.made_at if recipe else time.monotonic(), recipe
         for name, actor in list(self._current.items()):
@@ -72,7 +72,7 @@ class Pool:
         for actor in [each for each in self._open.values() if each.given.tenant == tenant]:
             await actor.closed.wait()
 
-    async def _use(self, seat: Seat, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
+    async def _use(self, seat: SandboxKey, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
         seat = self._up_to_date(seat)
         actor = self._find(seat) or await self._admit(seat)
         actor.users += 1
@@ -91,7 +91,7 @@ class Pool:
             actor.review()
             self._changed.set()
 
-    def _up_to_date(self, seat: Seat) -> Seat:
+    def _up_to_date(self, seat: SandboxKey) -> SandboxKey:
         old = seat.recipe
         when, new = self._revised.get(old.id, (old.made_at, old))
         if when <= old.made_at:
@@ -101,7 +101,7 @@ class Pool:
             raise MastradError("workspace_not_found", f"{message} Start another run.")
         return attrs.evolve(seat, recipe=new)
 
-    def _find(self, seat: Seat) -> SandboxActor | None:
+    def _find(self, seat: SandboxKey) -> SandboxActor | None:
         if not (actor := self._current.get(seat.name)):
             return None
         if actor.idle.cancel_called:
@@ -115,7 +115,7 @@ class Pool:
             self._retire(seat.name, actor, "was reconfigured")
         return None
 
-    async def _admit(self, seat: Seat) -> SandboxActor:
+    async def _admit(self, seat: SandboxKey) -> SandboxActor:
         keepers = await self._supervisor.start(ChildSpec("workspaces", _hold_nursery))
         if (last := self._open.get(seat.name)) and last.retired and not last.users:
             await last.closed.wait()
@@ -137,7 +137,7 @@ class Pool:
             if idle:
                 self._retire(*min(idle, key=lambda item: item[1].idle.deadline))
 
-    def _start(self, seat: Seat, keepers: trio.Nursery) -> SandboxActor:
+    def _start(self, seat: SandboxKey, keepers: trio.Nursery) -> SandboxActor:
         name = free_name(seat.name, self._open)
         notice, restarts = self._past.pop(seat.name, ("", 0))
         actor = SandboxActor(name, seat.recipe, seat.given, restarts, notice)
@@ -175,7 +175,7 @@ class Pool:
                 del self._past[next(iter(self._past))]
 
 
-def _alike(one: Recipe, other: Recipe) -> bool:
+def _alike(one: ResolvedWorkspace, other: ResolvedWorkspace) -> bool:
     first, second = ((r.spec.sandbox, r.spec.filesystem, r.spec.scope) for r in (one, other))
     return first == second
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 import trio
 
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.workspace.providers import MAX_FILE, Filesystem
 
 log = logging.getLogger(__name__)
@@ -31,16 +31,16 @@ def find_seeds(folder: Path, problems: Problems) -> Seeds | None:
         for path in (Path(parent, name) for name in (*folders, *files)):
             if path.is_symlink():
                 fix = "Put a copy of its target here."
-                problems.warn(Place(path), "this seed is a symlink, and is skipped", fix=fix)
+                problems.warn(Location(path), "this seed is a symlink, and is skipped", fix=fix)
             elif path.is_file() and path.stat().st_size > MAX_FILE:
                 fix = "Shrink it, or keep it in a filesystem's `base_path`."
-                problems.error(Place(path), f"this seed is over {MAX_FILE >> 20} MiB", fix=fix)
+                problems.error(Location(path), f"this seed is over {MAX_FILE >> 20} MiB", fix=fix)
             elif path.is_file():
                 paths.add(path.relative_to(folder).as_posix())
     return Seeds(folder, frozenset(paths)) if paths else None
 
 
-async def plant(seeds: Seeds, files: Filesystem) -> None:
+async def copy_seeds(seeds: Seeds, files: Filesystem) -> None:
     planted: set[str] = set()
     # The agent can reach the ledger. Without it, the worst is that a deleted seed comes back.
     with contextlib.suppress(OSError, ValueError, TypeError, RecursionError):

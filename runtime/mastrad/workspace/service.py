@@ -16,7 +16,7 @@ from mastrad.store.database import Database
 from mastrad.store.journal import Journal
 from mastrad.store.workspaces import WorkspaceStore
 from mastrad.workspace.builtin import LOCAL_SANDBOX
-from mastrad.workspace.catalog import Binding, Recipe, WorkspaceCatalog
+from mastrad.workspace.catalog import Binding, ResolvedWorkspace, WorkspaceCatalog
 from mastrad.workspace.definition import Scope, WorkspaceSpec
 from mastrad.workspace.providers import Config
 
@@ -68,7 +68,7 @@ class Workspaces:
     ) -> "WorkspaceHandle":
         """Starts nothing: the sandbox is hydrated when the handle is first used."""
         from mastrad.workspace.handle import WorkspaceHandle
-        from mastrad.workspace.pool import Seat
+        from mastrad.workspace.pool import SandboxKey
 
         recipe = binding.recipe or await self.stored(binding.id)
         spec, name = recipe.spec, f"workspace:{recipe.id}"
@@ -85,7 +85,7 @@ class Workspaces:
             read_only=spec.read_only,
             temporary=temporary,
         )
-        seat = Seat(name if tenant in ("", NOBODY) else f"{name}/{tenant}", recipe, given)
+        seat = SandboxKey(name if tenant in ("", NOBODY) else f"{name}/{tenant}", recipe, given)
         seeds = None if spec.read_only else binding.seeds
         reader = "" if by_client else thread or run_id or ""
         exposed = await _lacks_isolation(recipe)
@@ -115,7 +115,7 @@ class Workspaces:
 
             await remove(str(folder))
 
-    async def stored(self, id: str) -> Recipe:
+    async def stored(self, id: str) -> ResolvedWorkspace:
         if recipe := self.catalog.stored.get(id):
             return recipe
         if not (saved := await self.store.get(id)):
@@ -157,7 +157,7 @@ def _folder_name(id: str) -> str:
     return f"{re.sub('[^A-Za-z0-9_-]', '-', id)[:64]}-{_digest(id)[:8]}"
 
 
-async def _lacks_isolation(recipe: Recipe) -> bool:
+async def _lacks_isolation(recipe: ResolvedWorkspace) -> bool:
     source = recipe.spec.sandbox
     if not source or recipe.sandbox != LOCAL_SANDBOX:
         return False

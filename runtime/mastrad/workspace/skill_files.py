@@ -1,7 +1,7 @@
 """Keeps a sandbox's copies of bundles up to date.
 
-A sandbox on this machine has an `Annex`, which its commands cannot write to. Any other gets an
-archive, unpacked among its own files, and only their modes protect them there.
+A sandbox on this machine has a `ReadOnlyMount`, which its commands cannot write to. Any other gets
+an archive, unpacked among its own files, and only their modes protect them there.
 """
 
 import io
@@ -23,13 +23,13 @@ TIMEOUT = 120.0
 
 
 @attrs.frozen
-class Annex:
+class ReadOnlyMount:
     path: Path
     seen_at: str
 
 
 @attrs.define
-class Lender:
+class SkillSync:
     _live: Hydrated
     _lent: dict[str, dict[str, Bundle]] = attrs.Factory(dict)
     """By owner."""
@@ -60,7 +60,7 @@ class Lender:
             self._latest[bundles.owner] = bundles
 
     @property
-    def _annex(self) -> Annex | None:
+    def _annex(self) -> ReadOnlyMount | None:
         return getattr(self._live.sandbox, "annex", None)
 
     async def _replace(self, old: list[str], new: Mapping[str, Bundle]) -> None:

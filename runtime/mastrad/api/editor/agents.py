@@ -15,7 +15,7 @@ from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.project.stored.checks import Faults
 from mastrad.project.stored.link import join
-from mastrad.project.stored.tools import ToolShelf
+from mastrad.project.stored.tools import ToolCatalog
 from mastrad.project.stored.workspaces import check_confined
 from mastrad.runtime import Runtime
 from mastrad.store.agents import SavedAgent
@@ -74,7 +74,7 @@ _FIELDS = [name for name in attrs.fields_dict(UpdateParams) if name != "id"]
 @method("editor.tools")
 async def tools(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, str]]:
     """The tools that a stored agent can be given."""
-    choices = ToolShelf(runtime.written).choices()
+    choices = ToolCatalog(runtime.written).choices()
     return [{"id": id, "description": offer.description} for id, offer in choices.items()]
 
 
@@ -86,7 +86,7 @@ async def create(runtime: Runtime, params: CreateParams, sink: Sink) -> dict[str
         raise Invalid([(("id",), f"{params.id[:100]!r} cannot be an agent's id", fix)])
     async with runtime.host.workspaces.saving:
         saved = await runtime.stored.all()
-        if params.id in saved or params.id in runtime.written.roster.roots:
+        if params.id in saved or params.id in runtime.written.definitions.roots:
             raise exists("agent", params.id, "Choose another id.")
         return await _save(runtime, saved, params.id, _changed(runtime, {}, params))
 
@@ -116,7 +116,7 @@ async def update(runtime: Runtime, params: UpdateParams, sink: Sink) -> dict[str
 async def versions(runtime: Runtime, params: VersionsParams, sink: Sink) -> list[dict[str, Any]]:
     """Up to 100 versions, newest first. `before` is a `version`."""
     _find(runtime, await runtime.stored.all(), params.id)
-    found, shelf = runtime.stored.versions, ToolShelf(runtime.written)
+    found, shelf = runtime.stored.versions, ToolCatalog(runtime.written)
     return [_record(each, shelf) for each in await found(params.id, params.before or _LAST, PAGE)]
 
 
@@ -139,7 +139,7 @@ async def delete(runtime: Runtime, params: AgentId, sink: Sink) -> dict[str, Any
     async with runtime.host.workspaces.saving:
         saved = await runtime.stored.all()
         [record] = _records(runtime, _find(runtime, saved, id))
-        if id not in runtime.written.roster.roots and (parents := _parents(saved, id)):
+        if id not in runtime.written.definitions.roots and (parents := _parents(saved, id)):
             raise in_use("agent", id, parents)
         with trio.CancelScope(shield=True):
             await runtime.stored.delete(id)
@@ -154,8 +154,8 @@ def _parents(saved: Mapping[str, SavedAgent], id: str) -> list[str]:
 def _find(runtime: Runtime, saved: Mapping[str, SavedAgent], id: str) -> SavedAgent:
     if id in saved:
         return saved[id]
-    if agent := runtime.written.roster.roots.get(id):
-        message = f"agent {id!r} is defined in {agent.definition.place}. Change it there."
+    if agent := runtime.written.definitions.roots.get(id):
+        message = f"agent {id!r} is defined in {agent.definition.location}. Change it there."
         raise MastradError("read_only", message)
     message = f"there is no stored agent {id[:100]!r}. {suggest(id, saved)}"
     raise MastradError("agent_not_found", message)
@@ -164,7 +164,7 @@ def _find(runtime: Runtime, saved: Mapping[str, SavedAgent], id: str) -> SavedAg
 def _changed(runtime: Runtime, body: Mapping[str, Any], params: UpdateParams) -> dict[str, Any]:
     given = {key: value for key in _FIELDS if (value := getattr(params, key)) is not None}
     if isinstance(params.tools, tuple):
-        given["tools"] = tuple(map(ToolShelf(runtime.written).lengthen, params.tools))
+        given["tools"] = tuple(map(ToolCatalog(runtime.written).lengthen, params.tools))
     changed = {**body, **converter.unstructure(given)}
     return {key: value for key, value in changed.items() if value is not False}
 
@@ -202,12 +202,12 @@ async def _faults_of_ref(runtime: Runtime, ref: str) -> Faults:
 
 
 def _records(runtime: Runtime, *agents: SavedAgent) -> list[dict[str, Any]]:
-    shelf, faults = ToolShelf(runtime.written), runtime.joined.faults
+    shelf, faults = ToolCatalog(runtime.written), runtime.joined.faults
     errors = {id: fault.message for id, fault in faults.items()}
     return [_record(each, shelf) | {"error": errors.get(each.id)} for each in agents]
 
 
-def _record(saved: SavedAgent, shelf: ToolShelf) -> dict[str, Any]:
+def _record(saved: SavedAgent, shelf: ToolCatalog) -> dict[str, Any]:
     fields: dict[str, Any] = dict.fromkeys(_FIELDS) | {"agents": []} | saved.body
     fields["tools"] = [shelf.shorten(id) for id in saved.body.get("tools", ())]
     times = {"created_at": saved.created_at, "updated_at": saved.updated_at}

@@ -114,7 +114,7 @@ async def _editable(service: Workspaces, id: str) -> dict[str, Any]:
 def _own_users(runtime: Runtime, id: str) -> list[str]:
     return [
         agent.path
-        for agent in runtime.written.roster.everyone
+        for agent in runtime.written.definitions.all_agents
         if agent.workspace and agent.workspace.id == id
     ]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from mastrad.core.schema import Schema
+from mastrad.core.schema import JsonSchema
 from mastrad.models.schemas import portable, remembered, resolve
 
 MAX_OPTIONAL, MAX_UNIONS = 24, 16  # past these, Anthropic refuses to compile a schema
@@ -17,7 +17,7 @@ _NEEDLESS = ("$defs", "definitions", "$schema", "$id", "title", "additionalPrope
 
 
 @remembered
-def input_schema(schema: Schema) -> Schema:
+def input_schema(schema: JsonSchema) -> JsonSchema:
     """A parameter with an odd name is refused, but the same thing can be said with a pattern."""
     schema = portable(schema)
     for name in [name for name in schema["properties"] if not _PROPERTY.fullmatch(name)]:
@@ -27,7 +27,7 @@ def input_schema(schema: Schema) -> Schema:
 
 
 @remembered
-def output_schema(schema: Schema) -> Schema | None:
+def output_schema(schema: JsonSchema) -> JsonSchema | None:
     """Closed records, with each bound told in words. `None` if that would shut out good answers."""
     try:
         return _Closer(schema).close(schema, ())
@@ -40,11 +40,11 @@ class _Inexpressible(Exception):
 
 
 class _Closer:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: JsonSchema) -> None:
         self._root = root
         self._optional = self._unions = self._nodes = 0
 
-    def close(self, node: Any, inside: tuple[str, ...]) -> Schema:
+    def close(self, node: Any, inside: tuple[str, ...]) -> JsonSchema:
         self._nodes += 1
         if not isinstance(node, dict) or self._nodes > MAX_NODES or node.get("$ref") in inside:
             raise _Inexpressible

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from mastrad.core.messages import Ending, Usage
-from mastrad.models.base import Remedy, StaleReasoning
+from mastrad.models.base import Recovery, StaleReasoning
 from mastrad.models.failures import classify
 from mastrad.models.stream import Kind, Reader, cut_short, decoder, gave_up
 
@@ -81,8 +81,8 @@ class GeminiReader(Reader):
             return ending
         if reason == "MISSING_THOUGHT_SIGNATURE":
             raise StaleReasoning(gave_up(reason).message)
-        remedy = Remedy.FALL_BACK if reason == "PUP_LIMITED_DISABLED" else Remedy.RETRY
-        raise gave_up(f"{reason}. {self._last.finish_message or ''}".strip(), remedy)
+        recovery = Recovery.FALL_BACK if reason == "PUP_LIMITED_DISABLED" else Recovery.RETRY
+        raise gave_up(f"{reason}. {self._last.finish_message or ''}".strip(), recovery)
 
     def _read(self, event: bytes) -> None:
         chunk = _decode(event)

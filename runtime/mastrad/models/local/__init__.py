@@ -16,7 +16,7 @@ from mastrad.actors.supervisor import ChildSpec, Supervisor
 from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.messages import Reply
 from mastrad.models.api import Target
-from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Remedy
+from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
 from mastrad.models.http import Pool
 from mastrad.models.providers import Provider
 from mastrad.models.remote import RemoteModel
@@ -42,7 +42,7 @@ class LocalModel:
         try:
             server: Model = await self.supervisor.start(ChildSpec(f"model:{self.name}", self._run))
         except MastradError as error:
-            raise ModelError(Remedy.FALL_BACK, error.message, code="model_unavailable") from None
+            raise ModelError(Recovery.FALL_BACK, error.message, code="model_unavailable") from None
         return await server.generate(request, emit)
 
     async def _run(self, *, task_status: trio.TaskStatus[Model]) -> None:

@@ -9,7 +9,7 @@ import attrs
 
 from mastrad.core.errors import redact
 from mastrad.core.home import SETTINGS, Home
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.project.build.modules import SUFFIXES, Modules
 from mastrad.project.discovery.folders import CLUTTER, Folder
 from mastrad.project.discovery.imports import Import
@@ -41,7 +41,7 @@ class Contents:
                 continue
             if path.is_symlink():
                 fix = "Put the real thing here, if it is needed."
-                self._problems.warn(Place(path), "left out, since it is a symlink", fix=fix)
+                self._problems.warn(Location(path), "left out, since it is a symlink", fix=fix)
             elif path.is_dir() and not (path / "pyvenv.cfg").exists():
                 self.add_tree(path, keep)
             elif path.is_file():
@@ -124,4 +124,4 @@ def _look_for_keys(files: set[Path], variables: Mapping[str, str], problems: Pro
                 fix = (
                     "Read it from the environment instead. If it is no secret, rename the variable."
                 )
-                problems.error(Place(file), f"the file holds the value of {name}", fix=fix)
+                problems.error(Location(file), f"the file holds the value of {name}", fix=fix)

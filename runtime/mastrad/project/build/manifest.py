@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import attrs
 
-from mastrad.agent.spec import Blueprint, Roster
+from mastrad.agent.spec import AgentSpec, Definitions
 from mastrad.core import __version__
 from mastrad.core.convert import converter
 from mastrad.project.build.contents import Contents
@@ -24,7 +24,7 @@ class AgentEntry:
     subagents: list[str]
 
     @classmethod
-    def of(cls, agent: Blueprint) -> Self:
+    def of(cls, agent: AgentSpec) -> Self:
         tools = None if callable(agent.tools) else sorted(agent.tools)
         return cls(agent.path, agent.id, tools, sorted(agent.children))
 
@@ -39,13 +39,13 @@ class Manifest:
     folders: list[str] = attrs.Factory(list)
 
     @classmethod
-    def of(cls, roster: Roster, contents: Contents) -> Self:
+    def of(cls, definitions: Definitions, contents: Contents) -> Self:
         root = contents.home.root
         files = {file.relative_to(root): file for file in sorted(contents.files)}
         folders = {folder.relative_to(root) for folder in contents.folders}
         folders.update(above for path in (*files, *folders) for above in path.parents[:-1])
         return cls(
-            agents=sorted(map(AgentEntry.of, roster.everyone), key=lambda agent: agent.path),
+            agents=sorted(map(AgentEntry.of, definitions.all_agents), key=lambda agent: agent.path),
             files={str(name): digest(file) for name, file in files.items()},
             folders=[str(folder) for folder in sorted(folders)],
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from mastrad.core.errors import install_fix
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.project.discovery.folders import is_own
 from mastrad.project.discovery.imports import Import, imports_in
 
@@ -42,10 +42,10 @@ class Modules:
 
     def resolve(self, wanted: Import, file: Path) -> list[Path]:
         """The project's files that an import in `file` runs. Warns if it would fail."""
-        place = Place(file, wanted.line or None)
+        location = Location(file, wanted.line or None)
         if wanted.module is None:
             fix = "If it can name a module outside the agents' folders, import that by name too."
-            self._problems.warn(place, "the build cannot follow this import", fix=fix)
+            self._problems.warn(location, "the build cannot follow this import", fix=fix)
             return []
         name = wanted.module.lstrip(".")
         dots, parts = len(wanted.module) - len(name), name.split(".") if name else []
@@ -54,22 +54,24 @@ class Modules:
         bases = file.parents[dots - 1 : dots] if dots else self._search
         homes = [base for base in bases if _exists(base.joinpath(*parts))]
         if not homes and not wanted.optional:
-            self._warn_unless_installed(wanted.module, place)
+            self._warn_unless_installed(wanted.module, location)
         paths = [parts, *([*parts, name] for name in wanted.names)]
         return [found for home in homes for path in paths for found in _files_along(home, path)]
 
-    def _warn_unless_installed(self, module: str, place: Place) -> None:
+    def _warn_unless_installed(self, module: str, location: Location) -> None:
         package = module.partition(".")[0]
         if not package or _module_file(self._root / package):
             fix = "Check the name, and the number of dots."
-            self._problems.warn(place, f"the project has no module {module!r}", fix=fix)
+            self._problems.warn(location, f"the project has no module {module!r}", fix=fix)
         elif package in sys.modules and not getattr(sys.modules[package], "__spec__", None):
             return  # some code made it, and it has no file
         elif not (spec := importlib.util.find_spec(package)):
-            self._problems.warn(place, f"no module named {package!r}", fix=install_fix(package))
+            self._problems.warn(location, f"no module named {package!r}", fix=install_fix(package))
         elif spec.has_location and _INSTALLED.isdisjoint(Path(str(spec.origin)).parts):
             fix = "Move it into the project, or install it where the build is to run."
-            self._problems.warn(place, f"{package!r} is outside the project, so left out", fix=fix)
+            self._problems.warn(
+                location, f"{package!r} is outside the project, so left out", fix=fix
+            )
 
     def _read(self, file: Path) -> list[Import]:
         if file.suffix.lower() != ".py":
@@ -77,8 +79,10 @@ class Modules:
         try:
             return list(imports_in(ast.parse(file.read_bytes(), file)))
         except (SyntaxError, ValueError) as error:
-            place = Place(file, getattr(error, "lineno", None))
-            self._problems.error(place, f"SyntaxError: {error.args[0]}", fix="Correct the syntax.")
+            location = Location(file, getattr(error, "lineno", None))
+            self._problems.error(
+                location, f"SyntaxError: {error.args[0]}", fix="Correct the syntax."
+            )
             return []
 
     def _is_own(self, path: Path) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from mastrad.agent.definition import Agent
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
 from mastrad.project.discovery.merge import Siblings, Source, merge
@@ -45,10 +45,10 @@ class AgentReader:
         if source and source.value is _unreadable:
             # The other files are still checked, with no guess at what the broken config lacks.
             stand_in = Agent(
-                _unreadable, description="?", instructions="?", place=Place(source.file)
+                _unreadable, description="?", instructions="?", location=Location(source.file)
             )
             return merge(stand_in, siblings)[0]
-        absent = Agent(place=Place(folder.path / "config.py"))
+        absent = Agent(location=Location(folder.path / "config.py"))
         agent, warnings = merge(source.value if source else absent, siblings)
         for warning in warnings:
             self._problems.add(warning)
@@ -66,7 +66,7 @@ class AgentReader:
                 fix = (
                     "Move it into input/ or output/, or start its name with `_` if it is a helper."
                 )
-                self._problems.error(Place(path), "no processor is read from here", fix=fix)
+                self._problems.error(Location(path), "no processor is read from here", fix=fix)
         found = self._tools(folder.folder(side))
         return [found[key] for key in sorted(found, key=_by_number)]
 
@@ -76,7 +76,7 @@ class AgentReader:
 
     def _subagents(self, folder: Folder | None) -> dict[str, Source]:
         found = {each.path.name: self.read(each) for each in (folder.folders() if folder else ())}
-        return {key: Source(child, child.place.file) for key, child in found.items() if child}
+        return {key: Source(child, child.location.file) for key, child in found.items() if child}
 
     def _source(self, path: Path | None, read: Callable[[Path], object]) -> Source | None:
         if not path:
@@ -96,8 +96,14 @@ class AgentReader:
         config = self._export(path, "config")
         if not isinstance(config, Agent):
             message = f"`config` is a {type(config).__name__}"
-            raise ConfigError(Place(path), message, fix="Write: config = agent_config(model=...).")
-        return config if config.place.file == path else attrs.evolve(config, place=Place(path))
+            raise ConfigError(
+                Location(path), message, fix="Write: config = agent_config(model=...)."
+            )
+        return (
+            config
+            if config.location.file == path
+            else attrs.evolve(config, location=Location(path))
+        )
 
 
 def _by_number(name: str) -> str:

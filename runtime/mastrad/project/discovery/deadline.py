@@ -12,7 +12,7 @@ from types import FrameType
 
 import outcome
 
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 from mastrad.project.discovery.modules import forget
 
 PATIENCE = 1.0  # before an import is given up merely because its file was saved again
@@ -42,10 +42,10 @@ def run_with_deadline(
         if now - last_in_package > seconds:
             break
 
-    place = Place(_file(own[0]), own[0].f_lineno) if own else Place(path)
+    location = Location(_file(own[0]), own[0].f_lineno) if own else Location(path)
     _abandon(thread, own)
     fix = "Move slow work into a function or the lifespan, or raise [daemon] import_timeout."
-    raise Hang(place, f"the import was still here after {now - began:.0f} s", fix=fix)
+    raise Hang(location, f"the import was still here after {now - began:.0f} s", fix=fix)
 
 
 class Hang(ConfigError):

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 
 CLUTTER = r"[.#].*|test_.*\.py|.*_test\.py|conftest\.py|.*(~|\.bak|\.orig|\.swp|\.tmp)"
 _PASSED_OVER = re.compile(f"_.*|{CLUTTER}", re.IGNORECASE)
@@ -30,7 +30,7 @@ class Folder:
                 found = [entry for entry in entries if not _PASSED_OVER.fullmatch(entry.name)]
         except OSError as error:
             message = f"cannot read the folder: {error.strerror}"
-            problems.error(Place(path), message, fix="Check its permissions.")
+            problems.error(Location(path), message, fix="Check its permissions.")
             found = []
         self._entries = sorted(found, key=lambda entry: entry.name)
 
@@ -60,11 +60,11 @@ class Folder:
         matches = [e for e in self._entries if e.name.lower() == name and self._is_real(e)]
         for twin in matches[1:]:
             message = f"this differs from {matches[0].name} only in letter case"
-            self._problems.error(Place(Path(twin)), message, fix="Keep one of the two.")
+            self._problems.error(Location(Path(twin)), message, fix="Keep one of the two.")
         return matches[0] if matches else None
 
     def _is_real(self, entry: os.DirEntry[str]) -> bool:
         if entry.is_symlink():
             fix = "Put the real thing here, or import what you need from a module."
-            self._problems.warn(Place(Path(entry)), "skipped, since it is a symlink", fix=fix)
+            self._problems.warn(Location(Path(entry)), "skipped, since it is a symlink", fix=fix)
         return not entry.is_symlink()

@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 from mastrad.project.text import read_text
 
 MAX_SIZE = 64 * 2**10
@@ -41,10 +41,10 @@ def read_front_matter(path: Path, needed: Collection[str] = ()) -> tuple[dict[st
     line = opening[0].count("\n")
     if not (closing := _CLOSING.search(text, opening.end())):
         fix = "End it with a line that holds only `---`."
-        raise ConfigError(Place(path, line), "the front matter never ends", fix=fix)
+        raise ConfigError(Location(path, line), "the front matter never ends", fix=fix)
     if closing.start() > MAX_SIZE:
         message = f"the front matter is longer than {MAX_SIZE:,} characters"
-        raise ConfigError(Place(path, line), message, fix="Move the long text to the body.")
+        raise ConfigError(Location(path, line), message, fix="Move the long text to the body.")
 
     fields: dict[str, Any] = {}
     for entry in _ENTRY.split(text[opening.end() : closing.start()]):
@@ -55,7 +55,7 @@ def read_front_matter(path: Path, needed: Collection[str] = ()) -> tuple[dict[st
                 _add(fields, key, value)
         except (yaml.YAMLError, ValueError) as error:
             if is_needed or not needed or not _ENTRY.match(entry):
-                raise _explain(error, entry, Place(path, line + 1)) from None
+                raise _explain(error, entry, Location(path, line + 1)) from None
         line += entry.count("\n")
     return fields, text[closing.end() :].strip()
 
@@ -108,12 +108,12 @@ def _add(fields: dict[str, Any], key: str, value: Any) -> None:
     fields[key] = value
 
 
-def _explain(error: Exception, entry: str, start: Place) -> ConfigError:
+def _explain(error: Exception, entry: str, start: Location) -> ConfigError:
     mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
     offset = min(mark.line, entry.rstrip().count("\n")) if mark else 0
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
     return ConfigError(
-        Place(start.file, (start.line or 1) + offset),
+        Location(start.file, (start.line or 1) + offset),
         f"cannot read the front matter: {cause}",
         fix="Write each field once, as `key: value`, and close every quote and bracket.",
     )

@@ -13,7 +13,7 @@ import attrs
 
 from mastrad.agent.definition import Agent
 from mastrad.core.errors import describe, install_fix, suggest
-from mastrad.core.problems import ConfigError, Place
+from mastrad.core.problems import ConfigError, Location
 from mastrad.memory.definition import Memory
 from mastrad.project.discovery.deadline import Hang, run_with_deadline
 from mastrad.project.discovery.folders import is_own
@@ -44,7 +44,7 @@ class Importer:
         ]
         listed = f" (its functions: {', '.join(own)})" if own else ""
         raise ConfigError(
-            Place(path),
+            Location(path),
             f"the file defines neither `{name}` nor `default`{listed}",
             fix=f"Define `{name}`. If the file is only a helper, start its name with `_`.",
         )
@@ -71,7 +71,7 @@ class Importer:
         except BaseException as error:
             sys.modules.pop(name, None)
             if isinstance(error, Hang):
-                self.modules.hung[error.problem.place.file] = error
+                self.modules.hung[error.problem.location.file] = error
             if isinstance(error, Hang) or (
                 isinstance(error, KeyboardInterrupt) and not self.deadline
             ):
@@ -81,13 +81,13 @@ class Importer:
 
     def explain(self, error: BaseException, path: Path) -> ConfigError:
         places = [
-            Place(Path(frame.f_code.co_filename), line)
+            Location(Path(frame.f_code.co_filename), line)
             for frame, line in traceback.walk_tb(error.__traceback__)
         ]
         message, fix = describe(error), "Correct the code: it runs when the project is loaded."
         match error:
             case SyntaxError(filename=str(file)):
-                places.append(Place(Path(file), error.lineno))
+                places.append(Location(Path(file), error.lineno))
                 message, fix = f"SyntaxError: {error.msg}", "Correct the syntax."
             case TypeError() if typo := _TYPO.match(str(error)):
                 message = f"{typo[1]} has no setting {typo[2]!r}"
@@ -102,8 +102,8 @@ class Importer:
                 fix = install_fix(package)
                 if (path.parent / f"{package}.py").exists():
                     fix = f"Import a neighbour with a dot: from .{package} import ..."
-        own = [place for place in places if self._is_own(place.file)]
-        return ConfigError(own[-1] if own else Place(path), message, fix=fix)
+        own = [location for location in places if self._is_own(location.file)]
+        return ConfigError(own[-1] if own else Location(path), message, fix=fix)
 
     def _is_own(self, file: Path) -> bool:
         return is_own(self.modules.root, file)
@@ -113,4 +113,4 @@ def _settings_of(name: str) -> set[str]:
     from mastrad.schedules.definition import Schedule
 
     definitions = {cls.__name__: cls for cls in (Agent, Memory, Schedule, Workspace)}
-    return attrs.fields_dict(definitions[name]).keys() - {"place"}
+    return attrs.fields_dict(definitions[name]).keys() - {"location"}

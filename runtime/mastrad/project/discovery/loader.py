@@ -9,9 +9,9 @@ from pathlib import Path
 
 import attrs
 
-from mastrad.agent.spec import Family
+from mastrad.agent.spec import AgentTree
 from mastrad.core.home import SETTINGS, Home
-from mastrad.core.problems import ConfigError, Place, Problem, Problems
+from mastrad.core.problems import ConfigError, Location, Problem, Problems
 from mastrad.project.discovery.agents import AgentReader
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
@@ -19,7 +19,7 @@ from mastrad.project.discovery.modules import Modules
 from mastrad.project.discovery.schedules import ScheduleFiles
 from mastrad.project.discovery.snapshot import Snapshot
 from mastrad.project.env import ENV, load_env
-from mastrad.project.link import check_family, check_roster
+from mastrad.project.link import check_tree, link_agents
 from mastrad.project.project import Project, Registry, make_base
 from mastrad.project.settings import load_settings
 from mastrad.workflow.definition import check_workflow, is_meant_as_workflow
@@ -27,7 +27,7 @@ from mastrad.workflow.definition import check_workflow, is_meant_as_workflow
 
 @attrs.frozen
 class _Unit:
-    family: Family | None
+    tree: AgentTree | None
     sources: Mapping[Path, object]
     """Each file that was read, with its module or text: if these are equal, nothing changed."""
     problems: Problems
@@ -40,7 +40,7 @@ class Loader:
         self.importer = Importer(Modules(home.root, self.snapshot.adopt))
         self._schedules = ScheduleFiles(self.importer)
         self._units: dict[Path, _Unit] = {}
-        self._serving: dict[Path, Family] = {}
+        self._serving: dict[Path, AgentTree] = {}
         self._fixed, self._changing, self._listing = Problems(), Problems(), Problems()
 
         load_env(home, self._fixed)
@@ -73,14 +73,16 @@ class Loader:
         problems.include(*parts, *(unit.problems for unit in self._units.values()))
         for path, error in self.importer.modules.unparsable.items():
             problems.add(self.importer.explain(error, path).problem)
-        families = self._families()
-        roster = check_roster([*self._base.coded, *families.values()], problems)
-        if not roster.actors and not problems.errors:
+        trees = self._families()
+        definitions = link_agents([*self._base.coded, *trees.values()], problems)
+        if not definitions.actors and not problems.errors:
             fix = "Add agents/<name>/config.py and instructions.md, or run `mastrad init`."
-            problems.warn(Place(self._base.home.root / "agents"), "there are no agents", fix=fix)
-        return Project(self._base, roster, self._schedules.link(roster, _ids(families), problems))
+            problems.warn(Location(self._base.home.root / "agents"), "there are no agents", fix=fix)
+        return Project(
+            self._base, definitions, self._schedules.link(definitions, _ids(trees), problems)
+        )
 
-    def condemn(self, problem: Problem) -> None:
+    def add_fatal(self, problem: Problem) -> None:
         """Notes an error that only a new process can be rid of."""
         self._fixed.add(problem)
 
@@ -90,16 +92,18 @@ class Loader:
             return None
         serving = {}
         for path, unit in self._units.items():
-            if family := self._serving.get(path) if unit.problems.errors else unit.family:
-                serving[path] = family
-        roster = check_roster([*self._base.coded, *serving.values()], problems := Problems())
+            if tree := self._serving.get(path) if unit.problems.errors else unit.tree:
+                serving[path] = tree
+        definitions = link_agents([*self._base.coded, *serving.values()], problems := Problems())
         if problems.errors:
             return None
         self._serving = serving
-        return Project(self._base, roster, self._schedules.link(roster, _ids(serving), Problems()))
+        return Project(
+            self._base, definitions, self._schedules.link(definitions, _ids(serving), Problems())
+        )
 
-    def _families(self) -> dict[Path, Family]:
-        return {path: unit.family for path, unit in self._units.items() if unit.family}
+    def _families(self) -> dict[Path, AgentTree]:
+        return {path: unit.tree for path, unit in self._units.items() if unit.tree}
 
     def _lasting_modules(self) -> list[str]:
         return ["mastra", *self._base.settings.modules]
@@ -111,14 +115,14 @@ class Loader:
                 if isinstance(value, Registry):
                     return value
                 message = f"`mastra` is a {type(value).__name__}"
-                raise ConfigError(Place(path), message, fix="Write: mastra = Mastra(...).")
+                raise ConfigError(Location(path), message, fix="Write: mastra = Mastra(...).")
         return Registry()
 
     def _rebase(self) -> bool:
         """Reads the settings again. True if they are good, and new."""
         old, problems = self._base, Problems()
         if not (path := old.home.root / SETTINGS).exists():
-            problems.error(Place(path), "the file has gone", fix="Put it back.")
+            problems.error(Location(path), "the file has gone", fix="Put it back.")
             self._changing = problems
             return False
         base = make_base(old.home, load_settings(old.home, problems), old.registry, problems)
@@ -154,7 +158,9 @@ class Loader:
             for found in filter(
                 is_meant_as_workflow, self.importer.exports(path, export_name(path))
             ):
-                workflow = check_workflow(path.stem, found, self._base.catalogs.models, Place(path))
+                workflow = check_workflow(
+                    path.stem, found, self._base.catalogs.models, Location(path)
+                )
                 return _Unit((workflow,), sources, problems)
         return _Unit(None, {}, problems)
 
@@ -162,13 +168,13 @@ class Loader:
         reader = AgentReader(self.importer, problems := Problems())
         if not (agent := reader.read(Folder(path, problems))):
             return _Unit(None, {}, problems)
-        family = check_family(path.name, agent, self._base.catalogs, problems)
-        sources = reader.sources | {path: [(agent.workspace, agent.skills) for agent in family]}
-        if old and old.family and old.sources == sources and not problems.errors:
-            family = old.family
-        return _Unit(family, sources, problems)
+        tree = check_tree(path.name, agent, self._base.catalogs, problems)
+        sources = reader.sources | {path: [(agent.workspace, agent.skills) for agent in tree]}
+        if old and old.tree and old.sources == sources and not problems.errors:
+            tree = old.tree
+        return _Unit(tree, sources, problems)
 
 
-def _ids(families: Mapping[Path, Family]) -> dict[Path, str]:
+def _ids(trees: Mapping[Path, AgentTree]) -> dict[Path, str]:
     """The id of the agent in each folder."""
-    return {path: family[0].id for path, family in families.items() if not family[0].body}
+    return {path: tree[0].id for path, tree in trees.items() if not tree[0].body}

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from mastrad.agent.definition import Agent, tools_by_key
-from mastrad.core.problems import Place, Problem
+from mastrad.core.problems import Location, Problem
 from mastrad.skills.definition import skills_by_name
 
 
@@ -37,13 +37,15 @@ def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
     warnings: list[Problem] = []
 
     def own(value: object) -> Source | None:
-        return None if value is None else Source(value, config.place.file)
+        return None if value is None else Source(value, config.location.file)
 
     def first(what: str, *ranked: Source | None) -> Any:
         present = [source for source in ranked if source]
         for loser in present[1:]:
-            message = f"{Place(present[0].file)} hides {what} in this file"
-            warnings.append(Problem("warning", Place(loser.file), message, "Keep one of the two."))
+            message = f"{Location(present[0].file)} hides {what} in this file"
+            warnings.append(
+                Problem("warning", Location(loser.file), message, "Keep one of the two.")
+            )
         return present[0].value if present else None
 
     def union(what: str, given: object, found: Mapping[str, Source]) -> Any:

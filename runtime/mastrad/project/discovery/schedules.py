@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from mastrad.agent.spec import Roster
+from mastrad.agent.spec import Definitions
 from mastrad.core.convert import Invalid
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
 
 if TYPE_CHECKING:  # a project with no schedule never imports that package
-    from mastrad.schedules.definition import Appointment
+    from mastrad.schedules.definition import ScheduleSpec
 
 
 @attrs.frozen
 class _Found:
-    schedules: Mapping[Path, "Appointment"]
+    schedules: Mapping[Path, "ScheduleSpec"]
     """For a file that is broken now, as it last worked."""
     problems: Problems
 
@@ -41,17 +41,17 @@ class ScheduleFiles:
         }
 
     def link(
-        self, roster: Roster, agents: Mapping[Path, str], problems: Problems
-    ) -> dict[str, "Appointment"]:
-        """Those that `roster` can serve, by id. A broken folder has its old id in `agents`."""
-        linked: dict[str, Appointment] = {}
+        self, definitions: Definitions, agents: Mapping[Path, str], problems: Problems
+    ) -> dict[str, "ScheduleSpec"]:
+        """Those that `definitions` can serve, by id. A broken folder has its old id in `agents`."""
+        linked: dict[str, ScheduleSpec] = {}
         for path, found in self._found.items():
             problems.include(found.problems)
             for schedule in found.schedules.values():
                 if owner := agents.get(path):
                     schedule = schedule.owned_by(owner)
                 with problems.collect():
-                    linked[schedule.id] = _checked(schedule, linked.get(schedule.id), roster)
+                    linked[schedule.id] = _checked(schedule, linked.get(schedule.id), definitions)
         return linked
 
     def _read_folder(self, path: Path, owner: str | None) -> _Found:
@@ -70,11 +70,11 @@ class ScheduleFiles:
             _refuse_below(folder, problems)
         return _Found(schedules, problems)
 
-    def _read(self, key: str, file: Path, owner: str | None) -> "Appointment":
+    def _read(self, key: str, file: Path, owner: str | None) -> "ScheduleSpec":
         from mastrad.schedules.checks import check_schedule
 
         fields = self._python(file) if file.suffix.lower() == ".py" else _markdown(file)
-        return check_schedule(key, fields, owner, Place(file))
+        return check_schedule(key, fields, owner, Location(file))
 
     def _python(self, file: Path) -> dict[str, Any]:
         from mastrad.schedules.definition import Schedule
@@ -82,8 +82,8 @@ class ScheduleFiles:
         value = self._importer.export(file, name := export_name(file))
         if not isinstance(value, Schedule):
             fix = f"Write: {name} = Schedule(cron=..., prompt=...)."
-            raise ConfigError(Place(file), f"`{name}` is a {type(value).__name__}", fix=fix)
-        return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "place")
+            raise ConfigError(Location(file), f"`{name}` is a {type(value).__name__}", fix=fix)
+        return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "location")
 
 
 def _markdown(file: Path) -> dict[str, Any]:
@@ -92,9 +92,9 @@ def _markdown(file: Path) -> dict[str, Any]:
     fields, body = read_front_matter(file)
     if not fields:
         fix = "Begin it with a line such as `cron: 0 9 * * *`, between two lines of `---`."
-        raise ConfigError(Place(file), "the file has no front matter", fix=fix)
+        raise ConfigError(Location(file), "the file has no front matter", fix=fix)
     if body and "prompt" in fields:
-        raise ConfigError(Place(file), "there are two prompts", fix="Remove `prompt`.")
+        raise ConfigError(Location(file), "there are two prompts", fix="Remove `prompt`.")
     return {"prompt": body or None, **fields}
 
 
@@ -105,7 +105,7 @@ def _files(
     for file in folder.files("") if folder else ():
         if file.suffix.lower() not in (".md", ".py"):
             fix = "Name it <key>.md or <key>.py. If it is no schedule, start its name with `_`."
-            problems.warn(Place(file), "this file is not read", fix=fix)
+            problems.warn(Location(file), "this file is not read", fix=fix)
         elif file.name.lower() != "readme.md":
             yield above + file.stem, file
     for inner in folder.folders() if folder else ():
@@ -116,26 +116,28 @@ def _refuse_below(parent: Folder, problems: Problems) -> None:
     for child in below.folders() if (below := parent.folder("subagents")) else ():
         for _, file in _files(child.folder("schedules"), problems):
             fix = "Move it to the schedules/ folder of a top-level agent."
-            problems.error(Place(file), "a sub-agent cannot have a schedule", fix=fix)
+            problems.error(Location(file), "a sub-agent cannot have a schedule", fix=fix)
         _refuse_below(child, problems)
 
 
 def _report(invalid: Invalid, file: Path, problems: Problems) -> None:
     lines = file.read_text("latin-1").split("\n")
 
-    def locate(keys: tuple[str, ...]) -> Place:
+    def locate(keys: tuple[str, ...]) -> Location:
         named = re.compile(rf"\b{re.escape(keys[0])}\s*[:=]") if keys else None
         found = (number for number, line in enumerate(lines, 1) if named and named.search(line))
-        return Place(file, next(found, None))
+        return Location(file, next(found, None))
 
     invalid.report(locate, problems)
 
 
-def _checked(schedule: "Appointment", twin: "Appointment | None", roster: Roster) -> "Appointment":
+def _checked(
+    schedule: "ScheduleSpec", twin: "ScheduleSpec | None", definitions: Definitions
+) -> "ScheduleSpec":
     from mastrad.schedules.checks import check_target
 
     if twin:
-        message = f"the id {schedule.id!r} is taken by the schedule in {twin.place}"
-        raise ConfigError(schedule.place, message, fix="Rename one of the files.")
-    check_target(schedule, roster)
+        message = f"the id {schedule.id!r} is taken by the schedule in {twin.location}"
+        raise ConfigError(schedule.location, message, fix="Rename one of the files.")
+    check_target(schedule, definitions)
     return schedule

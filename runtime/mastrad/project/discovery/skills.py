@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.merge import Source
 from mastrad.skills.definition import MANIFEST, Skill
@@ -16,8 +16,8 @@ def read_skills(
     skills: dict[str, Source] = {}
     for source in _sources(folder, export, problems) if folder else ():
         if (first := skills.setdefault(str(source.value.name), source)) is not source:
-            message = f"{Place(first.file)} hides the skill {source.value.name!r} in this file"
-            problems.warn(Place(source.file), message, fix="Rename one of the two.")
+            message = f"{Location(first.file)} hides the skill {source.value.name!r} in this file"
+            problems.warn(Location(source.file), message, fix="Rename one of the two.")
     return skills
 
 
@@ -30,7 +30,7 @@ def _sources(
             documents.append((manifest, inner.path))
         else:
             fix = "Add one, or start the folder's name with `_` if it is no skill."
-            problems.warn(Place(inner.path), "skipped, since it has no SKILL.md", fix=fix)
+            problems.warn(Location(inner.path), "skipped, since it has no SKILL.md", fix=fix)
     documents += [(path, None) for path in folder.files(".md") if path.stem.lower() != "readme"]
     for path, home in documents:
         with problems.collect():
@@ -42,32 +42,36 @@ def _sources(
         else:
             message = f"the skill is a {type(source.value).__name__}"
             fix = "Write it as Skill(name, description, instructions)."
-            problems.error(Place(source.file), message, fix=fix)
+            problems.error(Location(source.file), message, fix=fix)
     for path in folder.files(""):
         if path.suffix.lower() not in (".md", ".py") and path.stem.lower() != "license":
             fix = "End its name with .md, or move it into a skill's folder."
-            problems.warn(Place(path), "skipped, since it is neither Markdown nor Python", fix=fix)
+            problems.warn(
+                Location(path), "skipped, since it is neither Markdown nor Python", fix=fix
+            )
 
 
 def _read_markdown(path: Path, folder: Path | None, problems: Problems) -> Skill:
     from mastrad.project.discovery.front_matter import read_front_matter  # YAML is slow to import
 
     written, body = read_front_matter(path, needed=("name", "description"))
-    fields, place = {key.lower(): value for key, value in written.items()}, Place(path, 1)
+    fields, location = {key.lower(): value for key, value in written.items()}, Location(path, 1)
 
     def text(key: str) -> str:
         if isinstance(value := fields.get(key), list | dict):
             fix = "Write it on one line, in quotes."
-            raise ConfigError(place, f"the {key} reads as a {type(value).__name__}", fix=fix)
+            raise ConfigError(location, f"the {key} reads as a {type(value).__name__}", fix=fix)
         return "" if value is None else str(value).strip()
 
     for key in written:
         if " " in key:
             fix = "If it goes on from the line above, indent it."
-            problems.warn(place, f"the line that starts with {key!r} is ignored", fix=fix)
+            problems.warn(location, f"the line that starts with {key!r} is ignored", fix=fix)
     default = folder.name if folder else path.stem
     name = text("name") or default
     if folder and name != default:
         message = f"skill {name!r} is in a folder named {default!r}"
-        problems.warn(place, message, fix="Give both the same name: other programs insist on it.")
-    return Skill(name, text("description"), body, folder=folder, place=place)
+        problems.warn(
+            location, message, fix="Give both the same name: other programs insist on it."
+        )
+    return Skill(name, text("description"), body, folder=folder, location=location)

@@ -9,17 +9,17 @@ import attrs
 
 from mastrad.agent.checks import Catalogs, check_instructions, check_models
 from mastrad.agent.definition import Agent
-from mastrad.agent.spec import Blueprint
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Fault, Invalid, converter, parse
 from mastrad.core.options import RunOptions
-from mastrad.core.problems import ConfigError, Place, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.memory.definition import Memory, MemorySpec
-from mastrad.project.link import check_family
-from mastrad.project.stored.tools import ToolShelf
+from mastrad.project.link import check_tree
+from mastrad.project.stored.tools import ToolCatalog
 from mastrad.project.stored.workspaces import check_confined, storable
 from mastrad.workspace.definition import Workspace, WorkspaceRef
 
-_PLACE = Place(Path("the editor"))
+_LOCATION = Location(Path("the editor"))
 
 
 @attrs.frozen
@@ -44,8 +44,8 @@ class Faults(list[Fault]):
 
 
 def check_stored(
-    id: str, body: Mapping[str, Any], catalogs: Catalogs, shelf: ToolShelf
-) -> Blueprint:
+    id: str, body: Mapping[str, Any], catalogs: Catalogs, shelf: ToolCatalog
+) -> AgentSpec:
     """Raises `Invalid`. Whether its sub-agents exist is for the roster to say."""
     faults, fields = Faults(), dict(body)
     for key in "model", "instructions":
@@ -53,10 +53,10 @@ def check_stored(
             faults.append(((key,), f"the agent has no {key}", "Fill it in."))
     with faults.at("model"):
         if body.get("model"):
-            check_models(body["model"], catalogs.models, _PLACE)
+            check_models(body["model"], catalogs.models, _LOCATION)
     with faults.at("instructions"):
         if body.get("instructions"):
-            check_instructions(body["instructions"], _PLACE)
+            check_instructions(body["instructions"], _LOCATION)
     with faults.at("default_options"):
         parse(RunOptions, body.get("default_options", {}))
     with faults.at("memory"):
@@ -74,10 +74,10 @@ def check_stored(
     fields["agents"] = {child: child for child in body.get("agents", ())}
     faults.raise_any()
 
-    [blueprint] = check_family(id, Agent(**fields, place=_PLACE), catalogs, problems := Problems())
+    [spec] = check_tree(id, Agent(**fields, location=_LOCATION), catalogs, problems := Problems())
     if problems.errors:
         raise Invalid([((), error.message, error.fix) for error in problems.errors])
-    return blueprint
+    return spec
 
 
 def _memory(given: Mapping[str, Any], catalogs: Catalogs) -> Memory:
@@ -85,7 +85,7 @@ def _memory(given: Mapping[str, Any], catalogs: Catalogs) -> Memory:
     spec, faults = parse(MemorySpec, {**defaults, **given}), Faults()
     with faults.at("embedder"):
         if spec.embedder:
-            check_models(spec.embedder, catalogs.models, _PLACE)
+            check_models(spec.embedder, catalogs.models, _LOCATION)
     faults.raise_any()
     return Memory(**given)
 

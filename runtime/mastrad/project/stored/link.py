@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.spec import Blueprint
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Fault, Invalid
 from mastrad.core.errors import suggest
 from mastrad.project.project import Joined, Project
 from mastrad.project.stored.checks import check_stored
-from mastrad.project.stored.tools import ToolShelf
+from mastrad.project.stored.tools import ToolCatalog
 
 Bodies = Mapping[str, Mapping[str, Any]]
 
@@ -22,14 +22,14 @@ def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
             [((), "the project has errors", "Correct those that `mastrad status` lists.")]
         )
         return Joined(written, dict.fromkeys(bodies, unfit))
-    own, catalogs, shelf = written.roster, written.base.catalogs, ToolShelf(written)
+    own, catalogs, shelf = written.definitions, written.base.catalogs, ToolCatalog(written)
     checked, faults = {}, {}
     for id, body in bodies.items():
         source = body, catalogs, [shelf.offers.get(tool) for tool in body.get("tools", ())]
         old = before.checked.get(id)
         try:
             if id in own.roots:
-                fault = f"the agent in {own.roots[id].definition.place} has this id"
+                fault = f"the agent in {own.roots[id].definition.location} has this id"
                 raise Invalid([(("id",), fault, "Choose another.")])
             if old and old[0] == source:
                 checked[id] = old
@@ -38,7 +38,7 @@ def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
         except Invalid as invalid:
             faults[id] = invalid
 
-    stored = {id: blueprint for id, (_, blueprint) in checked.items()}
+    stored = {id: spec for id, (_, spec) in checked.items()}
     roots = {**own.roots, **stored}
     parents = collections.defaultdict[str, list[str]](list)
     for id in stored:
@@ -51,12 +51,12 @@ def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
             faults[id] = Invalid(broken)
             del stored[id], roots[id]
             unsure += parents[id]
-    roster = attrs.evolve(own, roots=roots, everyone=(*own.everyone, *stored.values()))
-    return Joined(attrs.evolve(written, roster=roster), faults, checked)
+    definitions = attrs.evolve(own, roots=roots, all_agents=(*own.all_agents, *stored.values()))
+    return Joined(attrs.evolve(written, definitions=definitions), faults, checked)
 
 
 def _broken_links(
-    parent: Blueprint, roots: Mapping[str, Blueprint], faults: Mapping[str, Invalid]
+    parent: AgentSpec, roots: Mapping[str, AgentSpec], faults: Mapping[str, Invalid]
 ) -> Iterator[Fault]:
     for id in parent.children:
         if id in roots:

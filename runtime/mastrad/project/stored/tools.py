@@ -18,7 +18,7 @@ class Offer:
     description: str
 
 
-class ToolShelf:
+class ToolCatalog:
     """A tool's full id is `<agent>/<name>`, or its name if `Mastra(tools=...)` has it.
 
     A name will do while it means one function. Full ids are what is saved, so that a namesake,
@@ -30,7 +30,7 @@ class ToolShelf:
             name: Offer(name, tool.function, tool.spec.description)
             for name, tool in project.base.tools.items()
         }
-        for agent in project.roster.everyone:
+        for agent in project.definitions.all_agents:
             if not callable(agent.tools):  # a function may be keeping them from some users
                 functions = tools_by_key(agent.definition.tools) or {}
                 for name in filter(functions.__contains__, agent.tools):

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from mastrad.core.convert import Fault, Invalid, parse
 from mastrad.workspace import config
 from mastrad.workspace.builtin import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
-from mastrad.workspace.catalog import Recipe, WorkspaceCatalog
+from mastrad.workspace.catalog import ResolvedWorkspace, WorkspaceCatalog
 from mastrad.workspace.definition import WorkspaceSpec
 
 _ISOLATED = ("auto", "bwrap", "landlock")
 
 
-def storable(catalog: WorkspaceCatalog, id: str, body: object) -> Recipe:
+def storable(catalog: WorkspaceCatalog, id: str, body: object) -> ResolvedWorkspace:
     """Raises `Invalid`, also for a secret that is spelled out."""
     recipe = catalog.recipe(id, parse(WorkspaceSpec, body))
     fix = 'Put it in the environment, and write {"env": "NAME"} here.'
@@ -25,13 +25,13 @@ def storable(catalog: WorkspaceCatalog, id: str, body: object) -> Recipe:
     return recipe
 
 
-def check_confined(recipe: Recipe) -> None:
+def check_confined(recipe: ResolvedWorkspace) -> None:
     """Raises `Invalid` if it could reach files that the project guards with rules of its own."""
     if faults := list(_ways_out(recipe)):
         raise Invalid(faults)
 
 
-def _ways_out(recipe: Recipe) -> Iterator[Fault]:
+def _ways_out(recipe: ResolvedWorkspace) -> Iterator[Fault]:
     sandbox, files = recipe.spec.sandbox, recipe.spec.filesystem
     fix = "Write the workspace in mastra.toml, and refer to it."
     local = sandbox.config if sandbox and recipe.sandbox == LOCAL_SANDBOX else {}

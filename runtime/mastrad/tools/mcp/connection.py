@@ -23,7 +23,7 @@ from mastrad.core import __version__
 from mastrad.core.attachments import Attachment
 from mastrad.core.errors import SHORTEST_SECRET, MastradError, describe, redact
 from mastrad.core.messages import UNKNOWN_EFFECT, ToolSpec
-from mastrad.core.schema import Shape
+from mastrad.core.schema import Schema
 from mastrad.tools.mcp.definition import FromEnv, ServerSettings
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ INHERITED = ("HOME", "PATH")  # without which npx, uvx and their like cannot sta
 
 @attrs.frozen(eq=False)
 class Listing:
-    tools: list[tuple[ToolSpec, Shape]]
+    tools: list[tuple[ToolSpec, Schema]]
     raw: list[types.Tool]
 
 
@@ -214,7 +214,7 @@ class Connection:
         tools = []
         for tool in found:
             try:
-                shape = Shape.of(tool.input_schema)
+                shape = Schema.of(tool.input_schema)
                 tools.append((ToolSpec(tool.name, tool.description or "", shape.schema), shape))
             except ValueError as error:
                 log.warning("mcp:%s: tool %r is left out: %s", self._name, tool.name, error)

@@ -10,7 +10,7 @@ import attrs
 from mastrad.core.convert import Invalid, converter, parse, text_or
 from mastrad.core.errors import MastradError, require_extra, suggest
 from mastrad.core.options import positive
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 
 _PLACEHOLDER = re.compile(r"\$\{.+\}|^(Bearer )?\$[A-Z_]+$")
 
@@ -73,7 +73,7 @@ def require_sdk() -> None:
 
 
 def check_grants(
-    given: Any, servers: Collection[str] | None, place: Place, problems: Problems
+    given: Any, servers: Collection[str] | None, location: Location, problems: Problems
 ) -> dict[str, Grant]:
     """`servers` is `None` while mastra.toml cannot be read."""
     if not given:
@@ -84,16 +84,16 @@ def check_grants(
         grants = parse(dict[str, Grant], given)
     except Invalid as invalid:
         fix = 'Write it as ["server"] or {"server": {"tools": [...], "require_approval": [...]}}.'
-        problems.error(place, f"mcp: {invalid.message.rstrip('.')}", fix=fix)
+        problems.error(location, f"mcp: {invalid.message.rstrip('.')}", fix=fix)
         return {}
     try:
         require_sdk()
     except MastradError as error:  # as with a missing key, the other agents can still run
         cause, _, fix = error.message.partition(". ")
-        problems.warn(place, cause, fix=fix)
+        problems.warn(location, cause, fix=fix)
     for name in grants:
         if servers is not None and name not in servers:
-            problems.error(place, f"mastra.toml has no [mcp.{name}]", fix=suggest(name, servers))
+            problems.error(location, f"mastra.toml has no [mcp.{name}]", fix=suggest(name, servers))
     return grants
 
 

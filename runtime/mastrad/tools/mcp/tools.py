@@ -13,7 +13,7 @@ import attrs
 
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.home import SETTINGS
-from mastrad.core.problems import Place
+from mastrad.core.problems import Location
 from mastrad.tools.definition import SAFE_NAME, Tool, ToolOptions
 from mastrad.tools.mcp.definition import Grant
 
@@ -45,7 +45,9 @@ def granted(server: str, grant: Grant, listing: "Listing", call: Call) -> dict[s
             options = ToolOptions(require_approval=spec.name in gated, timeout=math.inf)
             function = functools.partial(_forward, call, server, spec.name)
             ours = attrs.evolve(spec, name=name)
-            tools[name] = Tool(ours, shape, function, options, (_CONTEXT,), Place(Path(SETTINGS)))
+            tools[name] = Tool(
+                ours, shape, function, options, (_CONTEXT,), Location(Path(SETTINGS))
+            )
     return tools
 
 

@@ -62,12 +62,12 @@ def children(pid: int) -> list[int]:
 
 
 def count_under(pid: int, limit: int) -> int:
-    family = children(pid)
-    for member in family:
-        if len(family) > limit:
+    tree = children(pid)
+    for member in tree:
+        if len(tree) > limit:
             break
-        family += children(member)
-    return len(family)
+        tree += children(member)
+    return len(tree)
 
 
 def kill_children(spare: "Any") -> None:

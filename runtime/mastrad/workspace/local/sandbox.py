@@ -17,7 +17,7 @@ from mastrad.workspace.local import isolation, scratch, seccomp
 from mastrad.workspace.local.files import LocalFilesystem, make_private
 from mastrad.workspace.output import Capture
 from mastrad.workspace.providers import TIMED_OUT, CommandResult, Config, OnOutput, SandboxGone
-from mastrad.workspace.skill_files import Annex
+from mastrad.workspace.skill_files import ReadOnlyMount
 
 SPARE_KEEPERS = 4
 KILL_TIMEOUT = 3.0
@@ -33,7 +33,7 @@ class LocalSandbox:
     needs_approval: bool
     filesystem: LocalFilesystem
     working_directory: str
-    annex: Annex
+    annex: ReadOnlyMount
     _env: Mapping[str, str] = attrs.field(repr=False)
     _temporary: str
     _warden: trio.Process
@@ -52,7 +52,7 @@ class LocalSandbox:
         root = str(files.root)
         temporary = await scratch.make(make_private(config.folder).resolve())
         lent = make_private(config.folder / "skills").resolve()
-        annex = Annex(lent, "/skills" if kind == "bwrap" else str(lent))
+        annex = ReadOnlyMount(lent, "/skills" if kind == "bwrap" else str(lent))
         visible = [] if kind == "none" else isolation.readable(config.private)
         abi = isolation.landlock_abi() if kind == "landlock" else 0
         policy = {

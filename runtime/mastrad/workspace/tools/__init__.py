@@ -10,7 +10,7 @@ import attrs
 
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError
-from mastrad.core.problems import Place, Problems
+from mastrad.core.problems import Location, Problems
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
 from mastrad.workspace.definition import ToolRules
 from mastrad.workspace.tools import commands, files, search
@@ -48,4 +48,4 @@ def _tool(function: Callable[..., Awaitable[str]]) -> Tool:
             raise MastradError(error.code, message) from None
         return f"{ctx.workspace.take_notice()}{result}"
 
-    return make_tool(function.__name__, with_notice, Place(Path(__file__)), Problems())
+    return make_tool(function.__name__, with_notice, Location(Path(__file__)), Problems())
