@@ -2,7 +2,8 @@ import pytest
 
 from mastrad.api.agents import RunParams
 from mastrad.core.convert import Invalid, parse
-from mastrad.core.errors import describe, is_secret_name
+from mastrad.core.errors import describe
+from mastrad.core.secrets import is_secret_name
 
 
 def nested(depth):

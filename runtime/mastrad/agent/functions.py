@@ -10,9 +10,9 @@ import trio
 from mastrad.agent.history import unknown_effect
 from mastrad.agent.job import Job
 from mastrad.core.context import USER_THREAD, RunContext
-from mastrad.core.errors import redact
 from mastrad.core.events import ToolOutput
 from mastrad.core.messages import Call, Part, ToolResult
+from mastrad.core.secrets import redact
 from mastrad.tools.definition import Tool
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.tools.values import plain

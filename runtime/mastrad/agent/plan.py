@@ -11,9 +11,10 @@ from mastrad.agent.definition import Function
 from mastrad.agent.history import project
 from mastrad.agent.job import Job
 from mastrad.agent.spec import Subagent
-from mastrad.core.errors import MastradError, redact, suggest
+from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Message
 from mastrad.core.problems import Location, Problems
+from mastrad.core.secrets import redact
 from mastrad.models.base import Model, ModelRequest
 from mastrad.tools.definition import Tool, location_of, make_tool
 from mastrad.tools.invoke import UserCodeError, invoke

@@ -7,7 +7,7 @@ import msgspec
 
 from mastrad.cli.terminal import harmless
 from mastrad.core.context import current_run_id
-from mastrad.core.errors import redact
+from mastrad.core.secrets import redact
 
 
 class Plain(logging.Formatter):

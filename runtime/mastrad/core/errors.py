@@ -1,19 +1,12 @@
 """The error that crosses every boundary, and the wording of errors: a cause, a fix, no secret."""
 
 import difflib
-import functools
 import importlib.util
-import os
-import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-_SECRET_WORD = re.compile(
-    r"secret|passw|passphrase|credential|authorization|connection_?string"
-    r"|(key|token|(?<![a-z])pass)s?(?![a-z])"
-)
-SHORTEST_SECRET = 8
+from mastrad.core.secrets import redact
 
 
 class MastradError(Exception):
@@ -44,23 +37,6 @@ def _describe_one(error: BaseException) -> str:
     if isinstance(error, MastradError):
         return error.message
     return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-@functools.lru_cache(1024)
-def is_secret_name(name: str) -> bool:
-    """True of `apiKey` and `DB_PASS`, but not of `KEYBOARD`."""
-    return bool(_SECRET_WORD.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
-
-
-def redact(text: str, values: Mapping[str, Any] = os.environ) -> str:
-    """`text` without any of `values` that is named like a secret."""
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            text = redact(text, value)
-        elif isinstance(value, str) and is_secret_name(name):
-            secret = value.strip().removeprefix("Bearer ")
-            text = text.replace(secret, f"[{name}]") if len(secret) >= SHORTEST_SECRET else text
-    return text
 
 
 def no_memory(agent: str) -> MastradError:

@@ -7,10 +7,11 @@ from typing import Protocol, Self, runtime_checkable
 
 import attrs
 
-from mastrad.core.errors import SHORTEST_SECRET, MastradError
+from mastrad.core.errors import MastradError
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
 from mastrad.core.messages import AnyMessage, Reply, ToolSpec
 from mastrad.core.options import RunOptions
+from mastrad.core.secrets import SHORTEST_SECRET
 
 Emit = Callable[[TextDelta | ReasoningDelta | Retry], Awaitable[None]]
 

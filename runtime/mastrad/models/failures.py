@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from mastrad.core.errors import redact
+from mastrad.core.secrets import redact
 from mastrad.models.base import ModelError, Recovery, StaleReasoning
 
 MAX_ERROR = 2**16

@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 import attrs
 
 from mastrad.core.convert import text_or
-from mastrad.core.errors import is_secret_name
+from mastrad.core.secrets import is_secret_name
 from mastrad.models.base import ModelError, Recovery
 
 

@@ -5,8 +5,9 @@ import logging
 from typing import Any
 
 from mastrad.agent.job import Job
-from mastrad.core.errors import MastradError, redact
+from mastrad.core.errors import MastradError
 from mastrad.core.events import TripwireFired
+from mastrad.core.secrets import redact
 from mastrad.processors.definition import Hook, Tripwire
 from mastrad.tools.invoke import UserCodeError, invoke
 

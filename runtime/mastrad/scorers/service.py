@@ -13,7 +13,8 @@ from mastrad.actors.supervisor import ChildSpec
 from mastrad.agent.job import Job
 from mastrad.agent.run import Host
 from mastrad.core.context import current_run_id
-from mastrad.core.errors import describe, redact
+from mastrad.core.errors import describe
+from mastrad.core.secrets import redact
 from mastrad.scorers.checks import CheckedScorer
 from mastrad.scorers.run import Mark, ScoredAnswer, mark
 from mastrad.store.scores import Score, Scores

@@ -4,8 +4,8 @@ import contextlib
 import json
 from typing import Any
 
-from mastrad.core.errors import redact
 from mastrad.core.messages import AnyMessage, Call, Message, Part, Reply, ToolResult
+from mastrad.core.secrets import redact
 from mastrad.telemetry.spans import Span
 
 _OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}

@@ -15,9 +15,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from mastrad.core import __version__
-from mastrad.core.errors import redact
 from mastrad.core.events import Entry, Finish
 from mastrad.core.messages import NO_USAGE
+from mastrad.core.secrets import redact
 from mastrad.telemetry import conventions
 from mastrad.telemetry.spans import ROOT, Fold, Span, trace_id
 

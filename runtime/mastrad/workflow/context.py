@@ -15,12 +15,13 @@ from mastrad.agent.delegation import delegate
 from mastrad.agent.job import Job
 from mastrad.agent.spec import Subagent, tool_name
 from mastrad.core.convert import Invalid
-from mastrad.core.errors import MastradError, redact, suggest
+from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import ResumeValue, ToolCall
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.options import RunOptions
 from mastrad.core.results import SHORT_SLEEP, Waiting
 from mastrad.core.schema import Schema
+from mastrad.core.secrets import redact
 from mastrad.models.retry import backoff
 from mastrad.tools.definition import ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke

@@ -10,9 +10,10 @@ import attrs
 
 from mastrad.agent.job import Job
 from mastrad.core.convert import parse_json
-from mastrad.core.errors import MastradError, redact
+from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location
 from mastrad.core.results import RunResult
+from mastrad.core.secrets import redact
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow.context import WorkflowContext
 from mastrad.workflow.steps import Steps

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mastrad.core.convert import Fault
-from mastrad.core.errors import MastradError, is_secret_name, suggest
+from mastrad.core.errors import MastradError, suggest
+from mastrad.core.secrets import is_secret_name
 from mastrad.workspace.providers import Provider
 
 Keys = tuple[str, ...]

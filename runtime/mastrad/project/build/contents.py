@@ -7,9 +7,9 @@ from pathlib import Path
 
 import attrs
 
-from mastrad.core.errors import redact
 from mastrad.core.home import SETTINGS, Home
 from mastrad.core.problems import Location, Problems
+from mastrad.core.secrets import redact
 from mastrad.project.build.modules import SUFFIXES, Modules
 from mastrad.project.discovery.folders import CLUTTER, Folder
 from mastrad.project.discovery.imports import Import

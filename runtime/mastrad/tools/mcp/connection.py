@@ -21,9 +21,10 @@ from mcp.client.streamable_http import streamable_http_client
 
 from mastrad.core import __version__
 from mastrad.core.attachments import Attachment
-from mastrad.core.errors import SHORTEST_SECRET, MastradError, describe, redact
+from mastrad.core.errors import MastradError, describe
 from mastrad.core.messages import UNKNOWN_EFFECT, ToolSpec
 from mastrad.core.schema import Schema
+from mastrad.core.secrets import SHORTEST_SECRET, redact
 from mastrad.tools.mcp.definition import FromEnv, ServerSettings
 
 log = logging.getLogger(__name__)
