@@ -15,7 +15,7 @@ from mastrad.agent.run import Host
 from mastrad.agent.spec import WORKFLOW, AgentSpec
 from mastrad.core.errors import MastradError, suggest
 from mastrad.models.catalog import Models
-from mastrad.models.http import Pool
+from mastrad.net.http import Pool
 from mastrad.project.lifespan import open_lifespan
 from mastrad.project.project import Joined, Project
 from mastrad.runs.manager import Runs
@@ -23,6 +23,7 @@ from mastrad.schedules.timetable import PROJECT, Scheduler
 from mastrad.store.agents import AgentStore
 from mastrad.store.journal import open_journal
 from mastrad.store.schedules import ScheduleStore
+from mastrad.store.workspaces import WorkspaceStore
 from mastrad.telemetry import open_telemetry
 from mastrad.tools.mcp.servers import Servers
 from mastrad.workspace.service import Workspaces
@@ -166,7 +167,7 @@ async def open_runtime(project: Project) -> AsyncIterator[Runtime]:
         await supervisor.start(ChildSpec("watchdog", watch_event_loop))
         models = Models(project.home.root, supervisor, pool)
         workspaces = Workspaces(
-            project.base.catalogs.workspaces, state, supervisor, journal.database
+            project.base.catalogs.workspaces, state, supervisor, WorkspaceStore(journal.database)
         )
         mcp = Servers(project.home.root, supervisor)
         host = Host(journal, models, workspaces, mcp, deps, trio.CapacityLimiter(1), observe)

@@ -5,7 +5,7 @@ import time
 
 import attrs
 
-from mastrad.models.http import KEEP_ALIVE, TICK
+from mastrad.net.http import KEEP_ALIVE, TICK
 from scripts.compare.meters import children, status_kib
 
 SLACK = {

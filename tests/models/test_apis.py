@@ -13,8 +13,8 @@ import pytest
 from mastrad import MastradError, Memory, Processor, Tripwire
 from mastrad.core.messages import Usage
 from mastrad.models.embedders import RemoteEmbedder
-from mastrad.models.http import Pool
 from mastrad.models.providers import Provider
+from mastrad.net.http import Pool
 from tests.support.apis import APIS, STREAMS, Turn, candidate
 from tests.support.project import agent
 from tests.support.provider import CUT, Refusal

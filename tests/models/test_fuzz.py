@@ -9,12 +9,12 @@ import pytest
 import trio
 
 from mastrad.core.convert import converter, pack
-from mastrad.models import http
 from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelError, ModelRequest
 from mastrad.models.failures import classify
 from mastrad.models.remote import RemoteModel
-from mastrad.models.route import Route
+from mastrad.net import http
+from mastrad.net.route import Route
 from mastrad.store.rows import read_entry
 from tests.models.test_readers import each_api, framed, sent_back, target
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection

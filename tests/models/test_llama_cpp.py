@@ -9,11 +9,11 @@ import pytest
 from mastrad.core.messages import Message, ToolResult, ToolSpec
 from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelRequest
-from mastrad.models.http import Pool
 from mastrad.models.local import READY
 from mastrad.models.providers import Provider
 from mastrad.models.remote import RemoteModel
-from mastrad.models.route import Route
+from mastrad.net.http import Pool
+from mastrad.net.route import Route
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 

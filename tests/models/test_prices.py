@@ -6,10 +6,10 @@ import pytest
 from mastrad.core.messages import Message, Usage
 from mastrad.models.api import Target
 from mastrad.models.base import ModelRequest
-from mastrad.models.http import Pool
 from mastrad.models.prices import Price
 from mastrad.models.providers import WELL_KNOWN, Provider
 from mastrad.models.remote import RemoteModel
+from mastrad.net.http import Pool
 
 CLAUDE = "claude-opus-4-5"
 

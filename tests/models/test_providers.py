@@ -8,7 +8,8 @@ import pytest
 import trio
 import trustme
 
-from mastrad.models import http, retry
+from mastrad.models import retry
+from mastrad.net import http
 from tests.support.provider import (
     CUT,
     Gate,

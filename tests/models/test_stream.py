@@ -12,7 +12,7 @@ from mastrad.models.base import ModelError, ModelRequest, Recovery
 from mastrad.models.openai_chat.request import build_body
 from mastrad.models.openai_chat.stream import ChatReader
 from mastrad.models.providers import Provider
-from mastrad.models.sse import EventStream
+from mastrad.net.sse import EventStream
 from tests.support.provider import delta, says
 
 

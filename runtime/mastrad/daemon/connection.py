@@ -13,9 +13,9 @@ from typing import Any
 import trio
 
 from mastrad import wire
-from mastrad.actors.sockets import EagerStream
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
+from mastrad.net.streams import EagerStream
 
 log = logging.getLogger(__name__)
 

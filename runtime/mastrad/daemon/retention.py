@@ -22,5 +22,5 @@ async def delete_old_runs(runtime: Runtime, *, task_status: trio.TaskStatus[None
             days = runtime.project.settings.daemon.retention_days
             if days and (count := await journal.delete_finished(time.time() - days * DAY)):
                 log.info("deleted %d runs that finished over %g days ago", count, days)
-            await runtime.host.workspaces.discard_abandoned(journal)
+            await runtime.host.workspaces.discard_abandoned(journal.unfinished)
         await trio.sleep(HOUR)

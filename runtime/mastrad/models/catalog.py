@@ -13,10 +13,10 @@ from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Reply
 from mastrad.models.api import Target
 from mastrad.models.base import Embedder, Emit, Model, ModelError, ModelRequest
-from mastrad.models.http import Pool
 from mastrad.models.local import LocalModel
 from mastrad.models.providers import WELL_KNOWN, Provider, missing_key
 from mastrad.models.remote import RemoteModel
+from mastrad.net.http import Pool
 
 log = logging.getLogger(__name__)
 

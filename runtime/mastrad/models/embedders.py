@@ -12,9 +12,9 @@ import trio
 
 from mastrad.core.errors import MastradError, describe, require_extra
 from mastrad.models.failures import classify
-from mastrad.models.http import Pool
 from mastrad.models.providers import Provider
-from mastrad.models.route import Route
+from mastrad.net.http import Pool
+from mastrad.net.route import Route
 
 BATCH = 32
 MAX_TOKENS = 256

@@ -13,11 +13,11 @@ from mastrad.models.api import Target, api_of
 from mastrad.models.base import Emit, ModelError, ModelRequest, StaleReasoning
 from mastrad.models.failures import MAX_ERROR, classify
 from mastrad.models.history import afresh, unsigned
-from mastrad.models.http import Connection, Pool
 from mastrad.models.prices import Price
-from mastrad.models.route import Route
 from mastrad.models.stops import Stops
 from mastrad.models.stream import Reader
+from mastrad.net.http import Connection, Pool
+from mastrad.net.route import Route
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Ending, Reply, Usage
 from mastrad.models.base import ModelError, Recovery
 from mastrad.models.failures import classify, excerpt
-from mastrad.models.sse import EventStream
+from mastrad.net.sse import EventStream
 
 T = TypeVar("T")
 Kind = Literal["text", "reasoning", "call", "opaque"]

@@ -17,7 +17,7 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mastrad.actors.sockets import EagerStream
+from mastrad.net.streams import EagerStream
 
 log = logging.getLogger(__name__)
 

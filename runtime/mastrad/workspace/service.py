@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 import re
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,6 @@ import trio
 from mastrad.actors.supervisor import Supervisor
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.errors import MastradError, suggest
-from mastrad.store.database import Database
-from mastrad.store.journal import Journal
 from mastrad.store.workspaces import WorkspaceStore
 from mastrad.workspace.builtin import LOCAL_SANDBOX
 from mastrad.workspace.catalog import Binding, ResolvedWorkspace, WorkspaceCatalog
@@ -30,11 +29,11 @@ NOBODY = "anonymous"
 
 class Workspaces:
     def __init__(
-        self, catalog: WorkspaceCatalog, state: Path, supervisor: Supervisor, database: Database
+        self, catalog: WorkspaceCatalog, state: Path, supervisor: Supervisor, store: WorkspaceStore
     ) -> None:
         self.catalog, self._state = catalog, state
         self._temporary = state / "temporary"
-        self.store = WorkspaceStore(database)
+        self.store = store
         self.saving = trio.Lock()
         self._supervisor = supervisor
 
@@ -97,11 +96,11 @@ class Workspaces:
         """Closes the temporary workspaces of a run that has ended for good, and deletes them."""
         await self._discard(_temporary_tenant(run_id))
 
-    async def discard_abandoned(self, journal: Journal) -> None:
+    async def discard_abandoned(self, unfinished: Callable[[], Awaitable[list[str]]]) -> None:
         """For runs that ended unseen: in a crash, or by growing too old to resume."""
         # The folders first, so that a run which begins meanwhile cannot pass for one that ended.
         if tenants := {folder.name for folder in self._temporary.glob("*")}:
-            for tenant in tenants - set(map(_temporary_tenant, await journal.unfinished())):
+            for tenant in tenants - set(map(_temporary_tenant, await unfinished())):
                 await self._discard(tenant)
 
     async def discard_thread(self, resource: str | None, thread: str) -> None:

@@ -17,10 +17,10 @@ from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.messages import Reply
 from mastrad.models.api import Target
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
-from mastrad.models.http import Pool
 from mastrad.models.providers import Provider
 from mastrad.models.remote import RemoteModel
-from mastrad.models.route import Route
+from mastrad.net.http import Pool
+from mastrad.net.route import Route
 
 CONTEXT_WINDOW = 8192
 READY = "ready"

@@ -15,10 +15,10 @@ from urllib.parse import SplitResult
 import httptools
 import trio
 
-from mastrad.actors.sockets import EagerStream
 from mastrad.core.errors import describe
 from mastrad.models.base import ModelError, Recovery
-from mastrad.models.route import Route
+from mastrad.net.route import Route
+from mastrad.net.streams import EagerStream
 
 CONNECT_TIMEOUT = 15.0
 SILENCE_TIMEOUT = 600.0
