@@ -1,183 +1,180 @@
-"""The supervision tree, from start to stop."""
+"""Wires a project's definitions to a store and a supervision tree, from start to stop."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
-import attrs
 import trio
 
+from mastrad import scorers, workflow
+from mastrad.actors.bus import Bus
 from mastrad.actors.supervisor import ChildSpec, Supervisor, open_supervisor
 from mastrad.actors.watchdog import watch_event_loop
-from mastrad.agent.actor import agent_actor
-from mastrad.agent.run import Host
-from mastrad.agent.spec import WORKFLOW, AgentSpec
-from mastrad.core.errors import MastradError, suggest
+from mastrad.agent.loop import run_agent
+from mastrad.agent.plan import Services
+from mastrad.agent.spec import AgentSpec
+from mastrad.core.results import RunResult
+from mastrad.definitions import RootSpec
+from mastrad.job.actor import JobRequest, job_actor
+from mastrad.job.job import Executor, Job
 from mastrad.models.catalog import Models
 from mastrad.net.http import Pool
+from mastrad.project.directory import Directory
 from mastrad.project.lifespan import open_lifespan
-from mastrad.project.project import Joined, Project
+from mastrad.project.project import Project
 from mastrad.runs.manager import Runs
-from mastrad.schedules.timetable import PROJECT, Scheduler
-from mastrad.store.agents import AgentStore
-from mastrad.store.journal import open_journal
-from mastrad.store.schedules import ScheduleStore
-from mastrad.store.workspaces import WorkspaceStore
-from mastrad.telemetry import open_telemetry
+from mastrad.runs.sweeper import Sweeper
+from mastrad.schedules.scheduler import Scheduler
+from mastrad.store.store import Store, open_store
+from mastrad.telemetry import Observer, open_telemetry
+from mastrad.tools.invoke import ThreadPool
 from mastrad.tools.mcp.servers import Servers
 from mastrad.workspace.service import Workspaces
 
 log = logging.getLogger(__name__)
 
 
-@attrs.define
-class _Seat:
-    """An address with an actor at it."""
-
-    agent: AgentSpec
-    generation: int = 1
-
-
-@attrs.define
 class Runtime:
-    written: Project
-    """What the project's files and code define."""
-    joined: Joined
-    """That, with the stored agents."""
-    supervisor: Supervisor
-    host: Host
-    runs: Runs
-    stored: AgentStore
-    scheduler: Scheduler
-    problems: list[str] = attrs.Factory(list)
-    """The errors that keep what is on disk out of service."""
-    reload: Callable[[], Awaitable[None]] | None = None
-    stopping: trio.Event = attrs.Factory(trio.Event)
-    restarting: bool = False
-    _seats: dict[str, _Seat] = attrs.Factory(dict)
-    _swapping: trio.Lock = attrs.Factory(trio.Lock)
+    def __init__(
+        self,
+        project: Project,
+        supervisor: Supervisor,
+        store: Store,
+        pool: Pool,
+        deps: Any,
+        observe: Observer | None,
+        recovers: bool,
+    ) -> None:
+        home, catalog = project.home, project.base.catalogs.workspaces
+        self.supervisor, self.store, self._deps = supervisor, store, deps
+        self.models = Models(home.root, supervisor, pool)
+        self.workspaces = Workspaces(catalog, home.state, supervisor, store.workspaces)
+        self.mcp = Servers(home.root, supervisor)
+        self.directory = Directory(project, store.agents, self._start_actors, self._apply)
+        self._bus = Bus[JobRequest]()
+        self.runs = Runs(
+            store=store,
+            directory=self.directory,
+            bus=self._bus,
+            models=self.models,
+            deps=deps,
+            observe=observe,
+            discard_files=self._discard_files,
+            recovers=recovers,
+        )
+        self.sweeper = Sweeper(self.runs, self.workspaces, self._adopt_scores)
+        self.scheduler = Scheduler(self.runs)
+        self.scoring: scorers.Scoring | None = None
+        """Started with the first agent that has a scorer."""
+        self.reload: Callable[[], Awaitable[None]] | None = None
+        self.stopping, self.restarting, self.drained = trio.Event(), False, False
+        self._actors: dict[str, tuple[RootSpec, int]] = {}
+        """By address: the last definition, and how many there have been."""
 
     @property
     def project(self) -> Project:
-        return self.joined.project
-
-    def agent(self, id: str) -> AgentSpec:
-        """A top-level agent, or a workflow."""
-        definitions = self.project.definitions
-        if found := definitions.root(id):
-            return found
-        if fault := self.joined.faults.get(id):
-            raise MastradError("invalid_config", f"stored agent {id!r} is out of service: {fault}")
-        kind, known = "agent", list(definitions.roots)
-        if id.startswith(WORKFLOW):
-            kind, known = "workflow", [each.name for each in definitions.workflows.values()]
-        id = id.removeprefix(WORKFLOW)
-        lines = [f"there is no {kind} {id!r}. {suggest(id, known)}", *self.problems]
-        raise MastradError(f"{kind}_not_found", "\n".join(lines))
+        return self.directory.project
 
     def stop(self, *, restart: bool = False) -> None:
         """Asks whoever owns the process to drain. A stop wins over a restart."""
         self.restarting = restart and (self.restarting or not self.stopping.is_set())
         self.stopping.set()
 
+    async def drain(self) -> None:
+        """Waits, for `drain_timeout` at most, for the runs under way and for their scores."""
+        self.drained = True
+        with trio.move_on_after(self.project.settings.daemon.drain_timeout):
+            await self.runs.drain(restarting=self.restarting)
+            if self.scoring:
+                await self.scoring.drain()
+
     def status(self) -> list[dict[str, Any]]:
-        actors = self.supervisor.status()
-        for actor in actors:
-            if seat := self._seats.get(actor["name"]):
-                actor["generation"] = seat.generation
-        return actors
+        rows = self.supervisor.status()
+        for row in rows:
+            if row["name"] in self._actors:
+                row["generation"] = self._actors[row["name"]][1]
+        return rows
 
-    async def swap(self, written: Project | None = None) -> list[str]:
-        """New runs use `written`, and the stored agents as they now are.
+    def not_ready(self) -> list[str]:
+        """Lists the reasons why this process should be sent no new work."""
+        failed = (row for row in self.status() if row["state"] == "failed" and not row.get("lazy"))
+        draining = ["the daemon is draining."] if self.stopping.is_set() else []
+        return [*draining, *(row["error"] for row in failed)]
 
-        Returns the ids of the agents that this changes.
-        """
-        async with self._swapping:
-            written, before = written or self.written, self.joined
-            await self._serve(written, await self._join(written))
-        for id, fault in self.joined.faults.items():
-            if str(fault) != str(before.faults.get(id)):
-                log.warning("stored agent %r is out of service: %s", id, fault)
-        old, new = (
-            {**p.definitions.roots, **p.definitions.workflows}
-            for p in (before.project, self.project)
-        )
-        return [id for id in {**old, **new} if old.get(id) is not new.get(id)]
+    async def _start_actors(self, project: Project) -> None:
+        """Gives each definition an actor. A live one stays, since each job brings its own spec."""
+        for spec in project.definitions.actors:
+            if isinstance(spec, AgentSpec) and spec.scorers and not self.scoring:
+                self.scoring = scorers.Scoring(self.store, self.models, self.workspaces, self._deps)
+                await self.supervisor.start(self.scoring.actor())
+            last, generation = self._actors.get(address := spec.address, (None, 0))
+            if last is not spec:
+                self._actors[address] = spec, generation + 1
+                if self.supervisor.state(address) == "failed":
+                    await self.supervisor.stop(address)
+            if not self.supervisor.state(address):
+                await self.supervisor.start(job_actor(address, self._bus, self._executor(spec)))
 
-    async def _join(self, written: Project) -> Joined:
-        if not (saved := await self.stored.all()):
-            return Joined(written)
-        from mastrad.project.stored.link import join
-
-        return join(written, {id: each.body for id, each in saved.items()}, self.joined)
-
-    async def _serve(self, written: Project, joined: Joined) -> None:
-        project = joined.project
-        for agent in project.definitions.actors:
-            await self._seat(agent)
-        old, new = self.project.schedules, project.schedules
-        self.written, self.joined = written, joined
-        self.scheduler.announce(PROJECT, *(id for id in old if old[id] != new.get(id)))
-        if (catalog := project.base.catalogs.workspaces) is not self.host.workspaces.catalog:
-            self.host.workspaces.reload(catalog)
-        self.host.slots.total_tokens = project.settings.daemon.max_runs
+    async def _apply(self, project: Project) -> None:
+        """Passes on a project's settings, and stops the actors that no run can need any more."""
+        self.scheduler.update(project.schedules)
+        if (catalog := project.base.catalogs.workspaces) is not self.workspaces.catalog:
+            self.workspaces.reload(catalog)
+        self.runs.slots.total_tokens = project.settings.daemon.max_runs
         self.runs.max_queued = project.settings.daemon.max_queued
-        await self.host.mcp.reload(project.settings.mcp)
+        await self.mcp.reload(project.settings.mcp)
 
-        if len(self.runs) > len(self.runs.live):  # a run being admitted may have any roster
-            return
-        rosters = {project.definitions, *self.runs.rosters()}
-        needed = {agent.address for definitions in rosters for agent in definitions.actors}
-        for address in self._seats.keys() - needed:
-            await self._unseat(address)
+        workers = self.runs.workers.values()
+        if len(self.runs) == len(workers):  # a run that is being admitted may need any actor
+            in_use = {project.definitions, *(worker.definitions for worker in workers)}
+            needed = {spec.address for definitions in in_use for spec in definitions.actors}
+            for address in self._actors.keys() - needed:
+                await self.supervisor.stop(address)
+                self._bus.remove(address)
+                del self._actors[address]
 
-    async def _seat(self, agent: AgentSpec) -> None:
-        """An actor holds no definition, since each job brings its own; so a live one can stay."""
-        if agent.scorers and not self.host.scoring:
-            from mastrad.scorers.service import Scoring
+    def _executor(self, spec: RootSpec) -> Executor:
+        if not isinstance(spec, AgentSpec):
+            return Executor(workflow.run_workflow, lambda *_: None, ThreadPool())
+        services = Services(self.store, self.workspaces, self.mcp)
+        return Executor(functools.partial(run_agent, services), self._score, ThreadPool())
 
-            self.host.scoring = Scoring(self.host)
-            await self.supervisor.start(self.host.scoring.actor())
-        seat = self._seats.setdefault(agent.address, _Seat(agent))
-        if seat.agent is not agent:
-            seat.agent, seat.generation = agent, seat.generation + 1
-            if self.supervisor.state(agent.address) == "failed":
-                await self.supervisor.stop(agent.address)
-        if not self.supervisor.state(agent.address):
-            await self.supervisor.start(agent_actor(agent.address, self.host))
+    def _score(self, agent: AgentSpec, job: Job, result: RunResult) -> None:
+        if agent.scorers and self.scoring:
+            self.scoring.submit(agent.scorers, job, result)
 
-    async def _unseat(self, address: str) -> None:
-        await self.supervisor.stop(address)
-        self.host.bus.remove(address)
-        del self._seats[address], self.host.threads[address]
+    async def _adopt_scores(self) -> None:
+        if self.scoring:
+            agents = self.project.definitions.all_agents
+            await self.scoring.adopt({agent.address: agent for agent in agents})
+
+    async def _discard_files(self, run_id: str) -> None:
+        if self.scoring:  # a scorer may look at them
+            await self.scoring.drain(run_id)
+        await self.workspaces.discard(run_id)
 
 
 @contextlib.asynccontextmanager
-async def open_runtime(project: Project) -> AsyncIterator[Runtime]:
+async def open_runtime(project: Project, *, recovers: bool = True) -> AsyncIterator[Runtime]:
+    """Without `recovers`, the process works only on the runs that it is asked to."""
     state = project.home.make_state()
     async with (
         open_lifespan(project.base.registry) as deps,
         open_telemetry() as observe,
         open_supervisor() as supervisor,
-        open_journal(state, supervisor) as journal,
+        open_store(state, supervisor) as store,
     ):
         pool = Pool()
         await supervisor.start(ChildSpec("http", pool.serve))
         await supervisor.start(ChildSpec("watchdog", watch_event_loop))
-        models = Models(project.home.root, supervisor, pool)
-        workspaces = Workspaces(
-            project.base.catalogs.workspaces, state, supervisor, WorkspaceStore(journal.database)
-        )
-        mcp = Servers(project.home.root, supervisor)
-        host = Host(journal, models, workspaces, mcp, deps, trio.CapacityLimiter(1), observe)
-        stored, scheduler = AgentStore(journal.database), Scheduler(ScheduleStore(journal.database))
-        runtime = Runtime(project, Joined(project), supervisor, host, Runs(host), stored, scheduler)
-        await runtime.swap()
+        runtime = Runtime(project, supervisor, store, pool, deps, observe, recovers)
+        await runtime.directory.swap(project)
+        await supervisor.start(ChildSpec("sweeper", runtime.sweeper.serve))
         try:
             yield runtime
         finally:
             await runtime.runs.interrupt_all()
-            if not runtime.runs.draining:  # a daemon has waited already
-                with trio.move_on_after(runtime.project.settings.daemon.drain_timeout):
-                    await runtime.runs.drain(restarting=False)
+            if not runtime.drained:
+                await runtime.drain()

@@ -10,61 +10,61 @@ from mastrad.core.errors import MastradError
 CAPACITY = 10_000
 
 
-class Letter(Protocol):
+class Request(Protocol):
     def refuse(self, error: MastradError) -> None:
         """Tells the sender that nobody will read this."""
 
 
-L = TypeVar("L", bound=Letter)
+R = TypeVar("R", bound=Request)
 
 
-class Mailbox(Generic[L]):
+class Mailbox(Generic[R]):
     def __init__(self, address: str) -> None:
         self._address = address
-        self._post, self._letters = trio.open_memory_channel[L](CAPACITY)
+        self._send, self._requests = trio.open_memory_channel[R](CAPACITY)
         self._closed: MastradError | None = None
         self._tasks: trio.Nursery | None = None
 
     @property
-    def in_hand(self) -> int:
+    def active(self) -> int:
         return len(self._tasks.child_tasks) if self._tasks else 0
 
-    def deliver(self, letter: L) -> None:
-        """Never waits: a mailbox that is full or closed refuses the letter."""
+    def deliver(self, request: R) -> None:
+        """Queues the request, or refuses it if the mailbox is full or closed."""
         if self._closed:
-            letter.refuse(self._closed)
+            request.refuse(self._closed)
             return
         try:
-            self._post.send_nowait(letter)
+            self._send.send_nowait(request)
         except trio.WouldBlock:
             message = f"{self._address} has {CAPACITY} jobs waiting. Try again later."
-            letter.refuse(MastradError("overloaded", message))
+            request.refuse(MastradError("overloaded", message))
 
-    async def serve(self, handle: Callable[[L], Awaitable[None]]) -> None:
-        """Gives each letter a task of its own, so that none waits for another."""
+    async def serve(self, handle: Callable[[R], Awaitable[None]]) -> None:
+        """Gives each request a task of its own, so that none waits for another."""
         async with trio.open_nursery() as self._tasks:
-            async for letter in self._letters:
-                self._tasks.start_soon(handle, letter, name=self._address)
+            async for request in self._requests:
+                self._tasks.start_soon(handle, request, name=self._address)
 
     def close(self, reason: MastradError) -> None:
         self._closed = reason
-        for _ in range(self._letters.statistics().current_buffer_used):
-            self._letters.receive_nowait().refuse(reason)
+        for _ in range(self._requests.statistics().current_buffer_used):
+            self._requests.receive_nowait().refuse(reason)
 
 
-class Bus(Generic[L]):
+class Bus(Generic[R]):
     def __init__(self) -> None:
-        self._mailboxes: dict[str, Mailbox[L]] = {}
+        self._mailboxes: dict[str, Mailbox[R]] = {}
 
-    def open(self, address: str) -> Mailbox[L]:
-        mailbox = self._mailboxes[address] = Mailbox[L](address)
+    def open(self, address: str) -> Mailbox[R]:
+        mailbox = self._mailboxes[address] = Mailbox[R](address)
         return mailbox
 
     def remove(self, address: str) -> None:
         del self._mailboxes[address]
 
-    def send(self, address: str, letter: L) -> None:
+    def send(self, address: str, request: R) -> None:
         if mailbox := self._mailboxes.get(address):
-            mailbox.deliver(letter)
+            mailbox.deliver(request)
         else:
-            letter.refuse(MastradError("actor_stopped", f"{address} has been removed."))
+            request.refuse(MastradError("actor_stopped", f"{address} has been removed."))

@@ -3,27 +3,37 @@
 A call goes on from the last thing that the journal knows of it, so none runs twice.
 """
 
-from collections.abc import Sequence
+import functools
+import logging
+import threading
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import attrs
 import trio
 
-from mastrad.agent import approval
-from mastrad.agent.delegation import delegate
-from mastrad.agent.functions import call_function
 from mastrad.agent.history import unknown_effect
-from mastrad.agent.job import Job
-from mastrad.agent.plan import Toolbox
 from mastrad.agent.spec import Subagent
-from mastrad.core.convert import Invalid, parse_json
+from mastrad.core.context import USER_THREAD, RunContext
+from mastrad.core.convert import Invalid, converter, parse_json
 from mastrad.core.errors import suggest
-from mastrad.core.events import ApprovalAnswered, ApprovalRequested, ToolCall, ToolStart
-from mastrad.core.messages import Call, ToolResult
+from mastrad.core.events import ApprovalAnswered, ApprovalRequested, ToolCall, ToolOutput, ToolStart
+from mastrad.core.ids import approval_id, idempotency_key
+from mastrad.core.messages import Call, Part, ToolResult
+from mastrad.core.results import Approval
+from mastrad.core.secrets import redact
+from mastrad.job.delegation import delegate
+from mastrad.job.job import Job
 from mastrad.processors.inbound import screen_result
 from mastrad.tools.definition import Tool
+from mastrad.tools.invoke import UserCodeError, invoke
+from mastrad.tools.values import plain
+
+log = logging.getLogger(__name__)
 
 MAX_CALLS = 256
+
+Toolbox = Mapping[str, Tool | Subagent]
 
 
 @attrs.frozen
@@ -31,7 +41,8 @@ class _Ready:
     call: Call
     tool: Tool | Subagent
     args: Any
-    keywords: dict[str, Any]
+    checked: Any
+    """A function's keywords, or a sub-agent's prompt."""
 
 
 async def run_calls(job: Job, tools: Toolbox, calls: Sequence[Call]) -> None:
@@ -56,10 +67,12 @@ def _admit(job: Job, tools: Toolbox, call: Call, position: int) -> _Ready | Tool
         case ToolResult():
             return None
         case ApprovalRequested():
-            approval.await_answer(job, known)
+            _await_approval(job, known)
             return None
         case ApprovalAnswered(approve=False):
-            return approval.declined(call, known)
+            reason = f" Their reason: {known.reason}" if known.reason else ""
+            text = f"The user declined this call, so it did not run.{reason}"
+            return ToolResult(call.id, call.tool, text, is_error=True)
         case ToolStart() if not (isinstance(tool, Tool) and tool.options.idempotent):
             return unknown_effect(call, "was interrupted")
 
@@ -70,6 +83,8 @@ def _admit(job: Job, tools: Toolbox, call: Call, position: int) -> _Ready | Tool
             fault = f"One step may make {MAX_CALLS} calls. Make this one again later."
         elif not tool or job.options.tool_choice == "none":
             fault = f"There is no tool {call.tool!r}. {suggest(call.tool, tools)}"
+        elif isinstance(tool, Subagent):
+            return _Ready(call, tool, args, tool.runnable.prompt(args))
         else:
             return _Ready(call, tool, args, _keywords(tool.arguments.build(args)))
     except Invalid as invalid:
@@ -81,13 +96,18 @@ def _admit(job: Job, tools: Toolbox, call: Call, position: int) -> _Ready | Tool
 
 
 async def _run(job: Job, work: _Ready) -> None:
-    call, tool = work.call, work.tool
+    call, tool, result = work.call, work.tool, None
     try:
         if isinstance(tool, Subagent):
-            task = (call.arguments.strip() or "{}") if tool.agent.body else work.keywords["prompt"]
-            result = await delegate(job, call, tool, task)
+            result = await delegate(job, call, tool.key, tool.runnable, work.checked)
+        elif await _needs_approval(job, call, tool, work.checked):
+            id = approval_id(job.run.id, call.id)
+            job.record(request := ApprovalRequested(id, call.id, call.tool, work.args))
+            _await_approval(job, request)
         else:
-            result = await _run_function(job, work, tool)
+            job.record(ToolStart(call.id))
+            await job.run.journal.commit()  # after a crash, we know that it may have run
+            result = await _call_function(job, call, tool, work.checked)
         if result and job.hooks:
             result = await screen_result(job, result)
     except BaseException:
@@ -100,14 +120,65 @@ async def _run(job: Job, work: _Ready) -> None:
         job.record(result)
 
 
-async def _run_function(job: Job, work: _Ready, tool: Tool) -> ToolResult | None:
-    unasked = isinstance(job.progress.calls[work.call.id], ToolCall)
-    if unasked and await approval.needs_approval(job, tool.options.require_approval, work.keywords):
-        approval.ask(job, work.call, work.args)
-        return None
-    job.record(ToolStart(work.call.id))
-    await job.run.host.journal.commit()  # after a crash, we know that it may have run
-    return await call_function(job, work.call, tool, work.keywords)
+async def _needs_approval(job: Job, call: Call, tool: Tool, keywords: dict[str, Any]) -> bool:
+    rule = tool.options.require_approval
+    if not rule or not isinstance(job.progress.calls[call.id], ToolCall):  # or it has been answered
+        return False
+    try:
+        return rule is True or bool(await invoke(functools.partial(rule, keywords), job.threads))
+    except UserCodeError as error:
+        log.warning("a `require_approval` function failed, so approval is required: %s", error)
+        return True
+
+
+def _await_approval(job: Job, request: ApprovalRequested) -> None:
+    job.approvals.append(Approval(request.approval_id, job.path, request.tool, request.args))
+
+
+async def _call_function(job: Job, call: Call, tool: Tool, keywords: dict[str, Any]) -> ToolResult:
+    context = _context(job, call) if tool.context_parameters else None
+    function = functools.partial(
+        tool.function, **keywords, **dict.fromkeys(tool.context_parameters, context)
+    )
+    abandoned = True
+    try:
+        with trio.move_on_after(tool.options.timeout):
+            value = await invoke(function, job.threads, tool.options.backend)
+            abandoned = False
+            attached: list[Part] = []
+            result = plain(value, attached)
+            return ToolResult(call.id, call.tool, result, attachments=tuple(attached))
+        return unknown_effect(call, f"timed out after {tool.options.timeout:g} s")
+    except UserCodeError as error:
+        message = redact(error.message, job.run.context)
+        log.info("tool %r of %s failed: %s", call.tool, job.path, message)
+        return ToolResult(call.id, call.tool, plain(message), is_error=True)
+    finally:
+        if context:
+            context.cancelled = abandoned
+
+
+def _context(job: Job, call: Call) -> RunContext:
+    context, loop, thread = job.context(), trio.lowlevel.current_trio_token(), threading.get_ident()
+
+    def emit(text: str) -> None:
+        # The output may hold what a hook will remove from the result.
+        if context.cancelled or job.finished.is_set() or job.hooks_of("process_tool_result"):
+            return
+        if threading.get_ident() == thread:
+            output = ToolOutput(call.id, call.tool, str(text))
+            job.run.events.publish(job.path, output.type, converter.unstructure(output))
+        elif threading.current_thread().name == USER_THREAD:
+            trio.from_thread.run(emit_and_wait, text, trio_token=loop)
+        else:  # the asyncio loop, which every run shares, must not wait for this one's reader
+            trio.from_thread.run_sync(emit, text, trio_token=loop)
+
+    async def emit_and_wait(text: str) -> None:
+        emit(text)
+        await job.run.events.wait_writable()
+
+    context.emit, context.idempotency_key = emit, idempotency_key(job.run.id, call.id)
+    return context
 
 
 def _keywords(arguments: Any) -> dict[str, Any]:

@@ -1,5 +1,6 @@
-"""Checks one agent's definition, and turns it into a blueprint."""
+"""Checks one agent's definition, and turns it into an `AgentSpec`."""
 
+import functools
 import inspect
 import re
 from collections.abc import Collection, Mapping
@@ -7,13 +8,18 @@ from typing import Any
 
 import attrs
 
+from mastrad import scorers, skills
 from mastrad.agent.definition import Agent, Function, tools_by_key
-from mastrad.agent.spec import WORKFLOW, AgentSpec
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.job.run import WORKFLOW
+from mastrad.memory.definition import check_memory
+from mastrad.models.checks import check_models, check_usable
+from mastrad.models.judge import Judge
 from mastrad.models.base import Model
-from mastrad.models.catalog import Catalog, UnknownModel
+from mastrad.models.catalog import Catalog
 from mastrad.processors.checks import check_processors
 from mastrad.tools.definition import Tool, location_of, make_tool
 from mastrad.tools.mcp.definition import check_grants
@@ -58,31 +64,22 @@ def check_agent(
             _check_dynamic(function, location, problems)
     address = f"{parent.address}/{key}" if parent else f"agent:{plain.id}"
     workspace = bind(catalogs.workspaces, agent.workspace, agent.seeds, address, location, problems)
-    skills: Any = agent.skills or None
-    if skills and not callable(skills):
-        from mastrad.skills.checks import check_skills
-
-        skills = check_skills(skills, address, () if callable(tools) else tools, location, problems)
-        if workspace and skills:
-            workspace = attrs.evolve(workspace, bundles=skills.bundles)
+    skillset: Any = agent.skills or None
+    if skillset and not callable(skillset):
+        taken = () if callable(tools) else tools
+        skillset = skills.check_skills(skillset, address, taken, location, problems)
+        if workspace and skillset:
+            workspace = attrs.evolve(workspace, bundles=skillset.bundles)
     if workspace and not callable(tools):
         for name in tools.keys() & set(TOOL_NAMES):
             message = f"tool {name!r} hides the workspace's tool of that name"
             problems.warn(tools[name].location, message, fix="Rename it, unless you mean that.")
-    hooks = check_processors(agent.input_processors, agent.output_processors, location, problems)
-    for guard in hooks.judging:
-        with problems.collect():
-            check_judge(guard.model, agent, catalog, guard.location, problems)
-    scorers: tuple[Any, ...] = ()
+    check_judge = functools.partial(_check_judge, agent, catalog, plain.max_retries, problems)
+    processors = agent.input_processors, agent.output_processors
+    hooks = check_processors(*processors, location, check_judge, problems)
+    scoring: tuple[scorers.ScorerSpec, ...] = ()
     if agent.scorers:
-        from mastrad.scorers.checks import check_scorers
-
-        scorers = check_scorers(agent, catalog, problems)
-    mcp, memory = check_grants(agent.mcp, catalogs.mcp, location, problems), None
-    if agent.memory is not None:
-        from mastrad.memory.checks import check_memory
-
-        memory = check_memory(agent, catalog, problems)
+        scoring = scorers.check_scorers(tools_by_key(agent.scorers), location, check_judge, problems)
     return AgentSpec(
         definition=agent,
         id=plain.id,
@@ -93,56 +90,28 @@ def check_agent(
         model=model,
         instructions=instructions,
         tools=tools,
-        skills=skills,
-        mcp=mcp,
-        memory=memory,
+        skills=skillset,
+        mcp=check_grants(agent.mcp, catalogs.mcp, location, problems),
+        memory=check_memory(agent.memory, location, catalog, problems),
         workspace=workspace,
         options=DEFAULTS.overridden_by(plain.default_options),
         max_retries=plain.max_retries,
         workflows=plain.workflows,
         hooks=hooks,
-        scorers=scorers,
+        scorers=scoring,
     )
 
 
-def check_models(model: object, catalog: Catalog, location: Location) -> tuple[str | Model, ...]:
-    models = tuple(model) if isinstance(model, list | tuple) else (model,)
-    fix = 'Give it one: config = agent_config(model="openai/gpt-5.6-sol").'
-    if not model:
-        raise ConfigError(location, "the agent has no model", fix=fix)
-    for entry in models:
-        if isinstance(entry, str):
-            try:
-                catalog.check(entry)
-            except UnknownModel as error:
-                raise ConfigError(location, error.fault, fix=error.fix) from None
-        elif not isinstance(entry, Model):
-            raise ConfigError(location, f"a model cannot be a {type(entry).__name__}", fix=fix)
-    return models
-
-
-def check_usable(
-    model: object, catalog: Catalog, location: Location, problems: Problems
-) -> tuple[str | Model, ...]:
-    """`check_models`, with a warning for each that has no key."""
-    models = check_models(model, catalog, location)
-    for name in models:
-        if isinstance(name, str) and (variables := catalog.missing_variables(name)):
-            fix = f"Set {variables} in the environment or in .env."
-            problems.warn(location, f"model {name!r} has no API key", fix=fix)
-    return models
-
-
-def check_judge(
-    model: object, agent: Agent, catalog: Catalog, location: Location, problems: Problems
-) -> tuple[str | Model, ...]:
-    """The models of a scorer or a guard, which are by default the agent's."""
+def _check_judge(
+    agent: Agent, catalog: Catalog, retries: int, problems: Problems, model: object, at: Location
+) -> Judge:
+    """Checks the models of a scorer or a guard, which are by default the agent's."""
     if model:
-        return check_usable(model, catalog, location, problems)
+        return Judge(check_usable(model, catalog, at, problems), catalog, retries)
     if callable(agent.model) and not isinstance(agent.model, Model):
         message = "this would judge with the agent's model, which a function chooses"
-        raise ConfigError(location, message, fix='Give it `model="provider/model"`.')
-    return check_models(agent.model, catalog, agent.location)
+        raise ConfigError(at, message, fix='Give it `model="provider/model"`.')
+    return Judge(check_models(agent.model, catalog, agent.location), catalog, retries)
 
 
 def check_instructions(instructions: object, location: Location) -> str:

@@ -54,7 +54,7 @@ agent_config = Agent
 
 
 def tools_by_key(tools: object) -> dict[Any, Any] | None:
-    """`None` if `tools` is neither a mapping nor a list of functions with different names."""
+    """Keys a mapping, or a list of functions with different names. Else returns `None`."""
     if isinstance(tools, Mapping):
         return dict(tools)
     if isinstance(tools, list | tuple):

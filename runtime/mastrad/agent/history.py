@@ -15,7 +15,7 @@ def unknown_effect(call: Call, why: str) -> ToolResult:
 
 
 def project(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Each reply is followed by exactly one result for each of its calls, in the calls' order."""
+    """Follows each reply with exactly one result for each of its calls, in the calls' order."""
     results = {entry.call_id: entry for entry in messages if isinstance(entry, ToolResult)}
     history: list[AnyMessage] = []
     for message, following in itertools.zip_longest(messages, messages[1:]):

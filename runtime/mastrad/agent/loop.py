@@ -1,41 +1,108 @@
 """The agent loop: ask the model, run the tools that it calls, and ask again."""
 
+import re
+
+import attrs
+
 from mastrad.agent.calls import run_calls
-from mastrad.agent.job import Job
-from mastrad.agent.output import accept_answer
-from mastrad.agent.plan import make_plan
-from mastrad.agent.step import ask_model
-from mastrad.core.events import StepFinish
-from mastrad.core.messages import Reply
-from mastrad.core.results import FinishReason, RunResult
+from mastrad.agent.plan import Plan, Services, make_plan
+from mastrad.agent.spec import AgentSpec
+from mastrad.core.convert import Invalid, parse_json
+from mastrad.core.errors import MastradError
+from mastrad.core.events import ReasoningDelta, Retry, StepFinish, StepStart
+from mastrad.core.messages import Message, Reply
+from mastrad.core.results import RunResult
+from mastrad.job.job import Job
+from mastrad.models import retry
+from mastrad.models.base import Emit, ModelError, Recovery
+from mastrad.processors.inbound import Tripped, screen_input, screen_request
+from mastrad.processors.outbound import Screen
+
+MAX_CORRECTIONS = 2
+
+_FENCE = re.compile(r"\A\s*```[A-Za-z]*|```\s*\Z")
 
 
-async def run_agent(job: Job) -> RunResult:
+async def run_agent(services: Services, agent: AgentSpec, job: Job) -> RunResult:
+    if job.parent and job.hooks and not await screen_input(job):  # a root's worker has done this
+        return job.outcome("completed", "tripwire")
     job.begin(job.input)
-    plan = await make_plan(job)
+    plan, progress = await make_plan(services, agent, job), job.progress
 
-    reply = job.progress.standing  # where a job that resumes had got to
-    while job.progress.tripwire is None:
-        reply = reply or await ask_model(job, plan)
+    reply = progress.pending_reply  # where a job that resumes had got to
+    while progress.tripwire is None:
+        reply = reply or await _ask_model(job, plan)
         await run_calls(job, plan.tools, reply.calls)
-        if (job.approvals or job.waiting) and job.progress.tripwire is None:
+        if (job.approvals or job.waiting) and progress.tripwire is None:
             return job.outcome("suspended")
-        if job.progress.in_step:
-            job.record(StepFinish(job.progress.steps, reply.model, reply.usage))
-        if reason := _reason_to_stop(job, reply):
-            return job.outcome("completed", reason)
+        if progress.in_step:
+            job.record(StepFinish(progress.steps, reply.model, reply.usage))
+        if progress.tripwire is None and (result := _result_if_done(job, reply)):
+            return result
         reply = None
     return job.outcome("completed", "tripwire")
 
 
-def _reason_to_stop(job: Job, reply: Reply) -> FinishReason | None:
-    if job.progress.tripwire is not None:
-        return "tripwire"
-    if not reply.calls and job.progress.standing:  # else a processor has asked for another answer
+async def _ask_model(job: Job, plan: Plan) -> Reply:
+    draft = job.draft
+    draft.model = plan.models[0].name
+    if job.progress.in_step:
+        job.record(Retry(draft.model, 0, "The run was interrupted."))
+    else:
+        job.record(StepStart(job.progress.steps + 1, draft.model))
+    try:
+        if not job.hooks:
+            job.record(reply := await _generate(job, plan, job.stream))
+            return reply
+        screen = Screen(job)
+        try:
+            return await screen.record(await _generate(job, plan, screen.stream))
+        except Tripped as tripped:
+            return screen.trip(tripped.trip)
+    finally:
+        if draft.deltas:  # what the user has seen stays in the history
+            reasoning = draft.text(ReasoningDelta)
+            job.record(Reply(draft.model, draft.text(), reasoning, finish="interrupted"))
+
+
+async def _generate(job: Job, plan: Plan, emit: Emit) -> Reply:
+    history = plan.history
+    if history:
+        await history.make_room()
+    while True:
+        request = await screen_request(job, plan.request(job)) if job.hooks else plan.request(job)
+        try:
+            return await retry.generate(plan.models, request, emit, plan.max_retries)
+        except ModelError as error:
+            if not (error.recovery is Recovery.SHORTEN and history and await history.shorten()):
+                raise
+            await emit(Retry(plan.models[0].name, 0, error.message))
+
+
+def _result_if_done(job: Job, reply: Reply) -> RunResult | None:
+    # With no pending reply, a processor has asked for another answer.
+    if not reply.calls and job.progress.pending_reply:
         if reply.finish in ("length", "refusal"):
-            return reply.finish
-        if accept_answer(job, reply.text):
-            return "stop"
+            return job.outcome("completed", reply.finish)
+        if result := _accept_answer(job, reply.text):
+            return result
     if job.over_budget:
-        return "budget"
-    return "max_steps" if job.progress.steps >= (job.options.max_steps or 0) else None
+        return job.outcome("completed", "budget")
+    if job.progress.steps >= (job.options.max_steps or 0):
+        return job.outcome("completed", "max_steps")
+    return None
+
+
+def _accept_answer(job: Job, text: str) -> RunResult | None:
+    """Checks a structured answer. Returns `None` if the model has been asked to try again."""
+    if not (schema := job.options.output_schema):
+        return job.outcome("completed", "stop")
+    try:
+        schema.build(value := parse_json(_FENCE.sub("", text)))
+    except Invalid as invalid:
+        if (corrections := job.progress.corrections) >= MAX_CORRECTIONS:
+            message = f"after {corrections + 1} tries the answer still misses the schema: {invalid}"
+            raise MastradError("invalid_output", message) from None
+        job.record(Message(f"That answer is not valid: {invalid} Answer again, with JSON alone."))
+        return None
+    return attrs.evolve(job.outcome("completed", "stop"), object=value)

@@ -1,38 +1,50 @@
 """Settles, once for each job, what its requests hold: prompt, models, tools and memory."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import attrs
 
+from mastrad import memory, skills
 from mastrad.agent import checks
+from mastrad.agent.calls import Toolbox
 from mastrad.agent.definition import Function
 from mastrad.agent.history import project
-from mastrad.agent.job import Job
-from mastrad.agent.spec import Subagent
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Message
 from mastrad.core.problems import Location, Problems
 from mastrad.core.secrets import redact
+from mastrad.job.job import Job
 from mastrad.models.base import Model, ModelRequest
+from mastrad.models.checks import check_models
+from mastrad.skills.definition import Skillset
+from mastrad.store.store import Store
 from mastrad.tools.definition import Tool, location_of, make_tool
 from mastrad.tools.invoke import UserCodeError, invoke
-
-if TYPE_CHECKING:
-    from mastrad.memory.history import ThreadHistory
-
-Toolbox = Mapping[str, Tool | Subagent]
+from mastrad.tools.mcp.servers import Servers
+from mastrad.workspace.service import Workspaces
 
 _FREE_CHOICES = (None, "auto", "none")
+
+
+@attrs.frozen
+class Services:
+    """Where an agent's memory, workspace and MCP tools come from."""
+
+    store: Store
+    workspaces: Workspaces
+    mcp: Servers
 
 
 @attrs.frozen
 class Plan:
     system: str
     models: Sequence[Model]
+    max_retries: int
     tools: Toolbox
-    past: "ThreadHistory | None"
+    history: "memory.ThreadHistory | None"
     reminders: Sequence[Message]
 
     def request(self, job: Job) -> ModelRequest:
@@ -40,63 +52,71 @@ class Plan:
         if job.progress.steps > 1 and options.tool_choice not in _FREE_CHOICES:
             options = attrs.evolve(options, tool_choice=None)  # or the model could never answer
         specs = [tool.spec for tool in self.tools.values()]
-        earlier = self.past.messages() if self.past else []
+        earlier = self.history.messages() if self.history else []
         messages = project([*earlier, *self.reminders, *job.progress.messages])
         return ModelRequest(self.system, messages, specs, options)
 
 
-async def make_plan(job: Job) -> Plan:
-    agent, models, location = job.agent, job.run.host.models, job.agent.definition.location
-    subagents = job.run.definitions.subagents(agent)
+async def make_plan(services: Services, agent: AgentSpec, job: Job) -> Plan:
+    run, location = job.run, agent.location
+    subagents = agent.subagents(run.runnables)
     if agent.workspace:
-        job.workspace = await job.run.host.workspaces.open(
+        job.workspace = await services.workspaces.open(
             agent.workspace,
-            resource=job.run.resource,
-            thread=job.run.thread,
-            run_id=job.run.id,
-            temporary=job.run.temporary_workspace,
+            resource=run.resource,
+            thread=run.thread,
+            run_id=run.id,
+            temporary=run.temporary_workspace,
         )
     system, names, tools = agent.instructions, agent.model, agent.tools
     if callable(system):
-        system = checks.check_instructions(await _ask(job, system), location)
+        system = checks.check_instructions(await _resolve(job, system, location), location)
     if callable(names):
-        names = checks.check_models(await _ask(job, names), agent.catalog, location)
+        names = check_models(await _resolve(job, names, location), agent.catalog, location)
     if callable(tools):
-        functions = checks.check_tools(await _ask(job, tools), location)
+        functions = checks.check_tools(await _resolve(job, tools, location), location)
         tools = {name: _tool(name, function, location) for name, function in functions.items()}
         for name in subagents:
             checks.check_free(name, tools)
     tools = {**(job.workspace.tools if job.workspace else {}), **tools}
     if agent.mcp:
-        tools = await job.run.host.mcp.tools(agent.mcp) | tools
-    if agent.skills:
-        from mastrad.skills.tools import offer_skills
-
-        system, skill_tools = await offer_skills(job, system, _ask)
+        tools = await services.mcp.tools(agent.mcp) | tools
+    if agent.skills and (skillset := await _skills(agent, job)):
+        system, skill_tools = skills.offer_skills(job, skillset, system)
         tools |= skill_tools
-    chosen = [models.get(name, agent.catalog) for name in names]
-    past, reminders = None, list[Message]()
+    models = [run.models.get(name, agent.catalog) for name in names]
+    history, reminders = None, list[Message]()
     if agent.memory:
-        from mastrad.memory.history import load_history
-        from mastrad.memory.reminders import remind
-
-        if job.run.thread and not job.parent:
-            past = await load_history(
-                job, agent.memory, chosen, [system, *(t.spec for t in tools.values())]
+        if run.thread and not job.parent:
+            preamble = [system, *(tool.spec for tool in tools.values())]
+            history = await memory.load_history(
+                services.store.threads, job, agent.memory, models, agent.max_retries, preamble
             )
-        reminders, own_tools = await remind(job, agent.memory, past)
-        tools = own_tools | tools
-    return Plan(system, chosen, _active(job, {**tools, **subagents}), past, reminders)
+        reminders, memory_tools = await memory.remind(
+            services.store.memory, job, agent.memory, agent.catalog, history
+        )
+        tools = memory_tools | tools
+    active = _active(job, {**tools, **subagents})
+    return Plan(system, models, agent.max_retries, active, history, reminders)
 
 
-async def _ask(job: Job, function: Function) -> Any:
+async def _resolve(job: Job, function: Function, owner: Location) -> Any:
+    """Calls a function that stands for one of the agent's fields."""
     try:
         return await invoke(functools.partial(function, job.context()), job.threads)
     except UserCodeError as error:
         cause = redact(error.message, job.run.context)
-        raise UserCodeError(
-            f"{location_of(function, job.agent.definition.location)}: {cause}"
-        ) from None
+        raise UserCodeError(f"{location_of(function, owner)}: {cause}") from None
+
+
+async def _skills(agent: AgentSpec, job: Job) -> Skillset | None:
+    if not callable(agent.skills):
+        return agent.skills
+    location, taken = agent.location, () if callable(agent.tools) else agent.tools
+    given, problems = await _resolve(job, agent.skills, location), Problems()
+    skillset = skills.check_skills(given, agent.address, taken, location, problems)
+    problems.raise_errors()
+    return skillset
 
 
 def _tool(name: str, function: Any, location: Location) -> Tool:

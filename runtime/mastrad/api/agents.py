@@ -4,15 +4,16 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.spec import AgentSpec, Definitions
-from mastrad.api.starting import start_run
+from mastrad.agent.spec import AgentSpec
+from mastrad.definitions import Definitions
+from mastrad.api.following import start_run
 from mastrad.api.table import NoParams, method
-from mastrad.api.validators import not_empty, short_name
+from mastrad.api.validators import not_empty
 from mastrad.core.convert import JsonObject
 from mastrad.core.errors import MastradError, no_memory, suggest
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message
-from mastrad.core.options import RunOptions
+from mastrad.core.options import RunOptions, short_name
 from mastrad.core.results import RunResult
 from mastrad.runtime import Runtime
 
@@ -36,20 +37,10 @@ class RunParams:
     temporary_workspace: bool = False
 
 
-def agent_at(runtime: Runtime, path: str) -> AgentSpec:
-    top, *keys = path.split("/")
-    agent = runtime.agent(top)
-    for key in keys:
-        if not (child := agent.children.get(key)):
-            message = f"{agent.id!r} has no sub-agent {key!r}. {suggest(key, agent.children)}"
-            raise MastradError("agent_not_found", message)
-        agent = runtime.agent(child) if isinstance(child, str) else child
-    return agent
-
-
 @method("agents.list")
 async def list_agents(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """Every top-level agent."""
+    await runtime.directory.refresh()
     definitions = runtime.project.definitions
     return [_describe(agent, definitions) for agent in definitions.roots.values()]
 
@@ -57,27 +48,25 @@ async def list_agents(runtime: Runtime, params: NoParams, sink: Sink) -> list[di
 @method("agents.get")
 async def get_agent(runtime: Runtime, params: AgentParams, sink: Sink) -> dict[str, Any]:
     """One agent, by id. A sub-agent goes by its path, such as `lead/researcher`."""
-    return _describe(agent_at(runtime, params.agent), runtime.project.definitions)
+    return _describe(await runtime.directory.agent_at(params.agent), runtime.project.definitions)
 
 
 @method("agents.run")
 async def run_agent(runtime: Runtime, params: RunParams, sink: Sink) -> RunResult:
     """Runs an agent to its result. A `run_id` that exists joins or returns that run."""
-    agent = runtime.agent(params.agent)
-    if agent.body:
-        raise MastradError("agent_not_found", f"{agent.id!r} is a workflow. See `workflows.run`.")
+    agent = await runtime.directory.agent(params.agent)
     if params.thread and not agent.memory:
         raise no_memory(agent.id)
     messages = [Message(params.input)] if isinstance(params.input, str) else params.input
     how = params.thread, params.options, params.temporary_workspace
-    return await start_run(runtime, agent, messages, params, sink, *how)
+    return await start_run(runtime.runs, agent.id, messages, params, sink, *how)
 
 
 def _describe(agent: AgentSpec, definitions: Definitions) -> dict[str, Any]:
-    """What a function decides at each run is left out."""
+    """Describes an agent, leaving out what a function decides at each run."""
     models = [] if callable(agent.model) else [getattr(m, "name", m) for m in agent.model]
     tools = {} if callable(agent.tools) else agent.tools
-    children = [each for each in definitions.subagents(agent).values() if not each.agent.body]
+    children = [s for s in agent.subagents(definitions.runnables).values() if s.key in agent.children]
     skills = agent.skills.by_name if agent.skills and not callable(agent.skills) else {}
     return {
         "id": agent.id,
@@ -95,6 +84,6 @@ def _describe(agent: AgentSpec, definitions: Definitions) -> dict[str, Any]:
         "descriptions": {
             "tools": {name: tool.spec.description for name, tool in tools.items()},
             "skills": {name: skill.description for name, skill in skills.items()},
-            "subagents": {child.key: child.agent.description for child in children},
+            "subagents": {child.key: child.runnable.description for child in children},
         },
     }

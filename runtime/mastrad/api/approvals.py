@@ -4,13 +4,14 @@ from typing import Any
 
 import attrs
 
-from mastrad.api.starting import to_the_end
+from mastrad.api.following import following
 from mastrad.api.table import method
 from mastrad.api.validators import PAGE_SIZE
 from mastrad.core.convert import converter
 from mastrad.core.events import Sink
 from mastrad.core.results import RunResult
-from mastrad.runs import resuming
+from mastrad.runs.signals import answer_approval
+from mastrad.store.paging import Page
 from mastrad.runtime import Runtime
 
 BATCH = 200
@@ -36,27 +37,21 @@ class AnswerParams:
 @method("approvals.list")
 async def list_approvals(runtime: Runtime, params: ListParams, sink: Sink) -> list[dict[str, Any]]:
     """The calls that wait for an answer, oldest first, each with its run, resource and thread."""
-    waiting, after, wanted = [], 0, attrs.asdict(params)
+    waiting, wanted, page = [], attrs.asdict(params), Page(BATCH, oldest_first=True)
     limit = wanted.pop("limit")
-    while runs := await runtime.host.journal.suspended(after, BATCH, **wanted):
+    while runs := await runtime.store.runs.page(page, status="suspended", **wanted):
         for run in runs:
             where = {"run_id": run.result.run_id, "resource": run.resource, "thread": run.thread}
             waiting += [converter.unstructure(each) | where for each in run.result.approvals]
         if limit and len(waiting) >= limit:
             return waiting[:limit]
-        after = runs[-1].turn
+        page = attrs.evolve(page, after=[runs[-1].id])
     return waiting
 
 
 @method("approvals.answer")
 async def answer(runtime: Runtime, params: AnswerParams, sink: Sink) -> RunResult:
     """Approves or declines a call, and goes on with its run. A second answer changes nothing."""
-    result = await resuming.answer(
-        runtime,
-        params.approval_id,
-        params.approve,
-        params.reason,
-        sink if params.stream else None,
-        detach=params.detach,
-    )
-    return await to_the_end(runtime, result, params, sink)
+    runs, how = runtime.runs, following(params, sink)
+    result = await answer_approval(runs, params.approval_id, params.approve, params.reason, how)
+    return await runs.wait_through_sleeps(result, how)

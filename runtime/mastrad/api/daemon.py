@@ -22,13 +22,16 @@ async def info(runtime: Runtime, params: NoParams, sink: Sink) -> dict[str, Any]
 
 @method("daemon.status")
 async def status(runtime: Runtime, params: NoParams, sink: Sink) -> dict[str, Any]:
-    """The supervision tree: each actor's state, restarts and runs."""
+    """The supervision tree: each actor's state, restarts and runs. And whether it is `ready`."""
+    not_ready = runtime.not_ready()
     return {
         "name": "supervisor",
         "state": "stopping" if runtime.stopping.is_set() else "running",
         "pid": os.getpid(),
         "runs": len(runtime.runs),
-        "problems": runtime.problems,
+        "problems": runtime.directory.problems,
+        "ready": not not_ready,
+        "not_ready": not_ready,
         "children": runtime.status(),
     }
 

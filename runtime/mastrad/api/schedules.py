@@ -5,8 +5,7 @@ from typing import Any, get_args
 
 import attrs
 
-from mastrad.api.firing import fire
-from mastrad.api.starting import to_the_end
+from mastrad.api.following import following
 from mastrad.api.table import NoParams, method
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import Sink
@@ -14,6 +13,7 @@ from mastrad.core.ids import new_run_id
 from mastrad.core.results import RunResult
 from mastrad.runtime import Runtime
 from mastrad.schedules.definition import Kind, ScheduleSpec
+from mastrad.schedules.scheduler import is_current
 from mastrad.store.schedules import ScheduleState
 
 
@@ -32,10 +32,10 @@ class FireParams:
 @method("schedules.list")
 async def list_schedules(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """Each schedule, with its next time and its last run."""
-    standings = await runtime.scheduler.store.all()
+    states = await runtime.store.schedules.all()
     schedules = runtime.project.schedules
     return [
-        _describe(schedules[id], standings.get(id, ScheduleState())) for id in sorted(schedules)
+        _describe(schedules[id], states.get(id, ScheduleState())) for id in sorted(schedules)
     ]
 
 
@@ -49,8 +49,8 @@ async def pause(runtime: Runtime, params: ScheduleId, sink: Sink) -> dict[str, A
 async def resume(runtime: Runtime, params: ScheduleId, sink: Sink) -> dict[str, Any]:
     """Ends a pause. The times that passed meanwhile are not made up for."""
     schedule = _find(runtime, params.schedule)
-    if not (standing := await runtime.scheduler.store.get(schedule.id)).paused:
-        return _describe(schedule, standing)
+    if not (state := await runtime.store.schedules.get(schedule.id)).paused:
+        return _describe(schedule, state)
     return await _change(runtime, schedule, paused=False, since=time.time())
 
 
@@ -58,13 +58,13 @@ async def resume(runtime: Runtime, params: ScheduleId, sink: Sink) -> dict[str, 
 async def run(runtime: Runtime, params: FireParams, sink: Sink) -> RunResult:
     """Fires a schedule now, even if it is paused, and leaves its next time as it is."""
     schedule, run_id = _find(runtime, params.schedule), new_run_id()
-    if not await fire(runtime, schedule, time.time(), run_id):
+    if not await runtime.scheduler.fire(schedule, time.time(), run_id):
         message = f"the function in {schedule.location} returned None, so there is nothing to run."
         raise MastradError("schedule_skipped", message)
     if params.detach:
         return await runtime.runs.get(run_id)
-    result = await runtime.runs.attach(run_id, 0, sink if params.stream else None)
-    return await to_the_end(runtime, result, params, sink)
+    how = following(params, sink)
+    return await runtime.runs.wait_through_sleeps(await runtime.runs.wait(run_id, 0, how.sink), how)
 
 
 def _find(runtime: Runtime, id: str) -> ScheduleSpec:
@@ -75,24 +75,20 @@ def _find(runtime: Runtime, id: str) -> ScheduleSpec:
 
 
 async def _change(runtime: Runtime, schedule: ScheduleSpec, **columns: Any) -> dict[str, Any]:
-    scheduler = runtime.scheduler
-    try:
-        await scheduler.store.change(schedule.id, **columns)
-    finally:  # the write lands even if the client leaves
-        scheduler.announce(schedule.id)
-    return _describe(schedule, await scheduler.store.get(schedule.id))
+    await runtime.scheduler.change(schedule.id, **columns)
+    return _describe(schedule, await runtime.store.schedules.get(schedule.id))
 
 
-def _describe(schedule: ScheduleSpec, standing: ScheduleState) -> dict[str, Any]:
-    since = standing.since if standing.rule == str(schedule.cron) else time.time()
+def _describe(schedule: ScheduleSpec, state: ScheduleState) -> dict[str, Any]:
+    since = state.since if is_current(schedule, state) else time.time()
     return {
         "id": schedule.id,
         **{kind: schedule.target if kind == schedule.kind else None for kind in get_args(Kind)},
         "cron": schedule.cron.expression,
         "timezone": schedule.cron.zone.key,
-        "paused": standing.paused,
-        "next_at": None if standing.paused else schedule.cron.after(since),
-        "last_at": standing.last_at,
-        "last_run_id": standing.last_run_id,
-        "error": standing.error,
+        "paused": state.paused,
+        "next_at": None if state.paused else schedule.cron.after(since),
+        "last_at": state.last_at,
+        "last_run_id": state.last_run_id,
+        "error": state.error,
     }

@@ -6,14 +6,16 @@ import attrs
 
 from mastrad.api.agents import RunParams, run_agent
 from mastrad.api.table import method
-from mastrad.api.validators import PAGE_SIZE, POSITION, not_empty, short_name
+from mastrad.api.validators import PAGE_SIZE, POSITION, not_empty
+from mastrad.core.options import short_name
+from mastrad.runs.signals import cancel
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.messages import Message
 from mastrad.runtime import Runtime
-from mastrad.store.scores import Scores
+from mastrad.store.paging import Page
 
 
 @attrs.frozen
@@ -37,15 +39,15 @@ class EvaluateParams:
 @method("scores.list")
 async def list_scores(runtime: Runtime, params: ListParams, sink: Sink) -> list[dict[str, Any]]:
     """Scores, newest first. `agent` is a path from the root agent, and `before` is an `id`."""
-    return await Scores(runtime.host.journal.database).latest(
-        params.limit, params.before, run_id=params.run_id, agent=params.agent, scorer=params.scorer
-    )
+    page = Page(params.limit, [] if params.before is None else [params.before])
+    wanted = {"run_id": params.run_id, "agent": params.agent, "scorer": params.scorer}
+    return await runtime.store.scores.page(page, **wanted)
 
 
 @method("scores.evaluate")
 async def evaluate(runtime: Runtime, params: EvaluateParams, sink: Sink) -> dict[str, Any]:
     """Runs one case, and waits for all of the agent's scorers. Answers `{result, scores}`."""
-    agent, scoring = runtime.agent(params.agent), runtime.host.scoring
+    agent, scoring = await runtime.directory.agent(params.agent), runtime.scoring
     if not (agent.scorers and scoring):
         message = f"agent {agent.id!r} has no scorers. Add one to its folder, as scorers/<key>.py."
         raise MastradError("no_scorers", message)
@@ -56,6 +58,7 @@ async def evaluate(runtime: Runtime, params: EvaluateParams, sink: Sink) -> dict
     with scoring.keeping(run_id) as answers:
         result = await run_agent(runtime, run, sink)
     if result.status == "suspended":
-        await runtime.runs.cancel(run_id)  # a case is not for anyone to answer later
-    scores = await scoring.score_now(answers[0], params.expected) if answers else []
+        await cancel(runtime.runs, run_id)  # a case is not for anyone to answer later
+    cases = [attrs.evolve(answer, expected=params.expected) for answer in answers]
+    scores = await scoring.score_now(agent.scorers, cases[0]) if cases else []
     return {"result": converter.unstructure(result), "scores": [*map(attrs.asdict, scores)]}

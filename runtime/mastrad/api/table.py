@@ -1,4 +1,4 @@
-"""The table itself. A method is a function, and its annotations are its schema.
+"""The method table. A method is a function, and its annotations are its schema.
 
 It returns one attrs value, or else plain data.
 """
@@ -56,7 +56,7 @@ def methods() -> Mapping[str, Method]:
 
 
 def _find(name: str) -> Method | None:
-    """Imports only until it has the method, so that a first run waits for no other."""
+    """Finds a method, importing no more modules than it must, so that a first run starts soon."""
     for module in _MODULES:
         if name in _METHODS:
             break
@@ -74,7 +74,7 @@ def method(name: str) -> Callable[[H], H]:
 
 
 async def dispatch(runtime: Runtime, name: str, params: object, sink: Sink) -> Any:
-    """Plain data in, plain data out. The only exception is `MastradError`."""
+    """Calls a method with plain data, and returns plain data. Raises only `MastradError`."""
     if not (found := _find(name)):
         message = f"there is no method {name[:100]!r}. {suggest(name, _METHODS)}"
         raise MastradError("method_not_found", message)

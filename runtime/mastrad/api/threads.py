@@ -6,17 +6,18 @@ from typing import Any, Literal
 
 import attrs
 
-from mastrad.api.agents import agent_at
 from mastrad.api.table import method
-from mastrad.api.validators import MAX_PAGE, PAGE_SIZE, short_name
+from mastrad.api.validators import PAGE_SIZE
+from mastrad.core.options import short_name
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError, no_memory
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message, Reply, ToolResult
 from mastrad.memory.working import find_notes
 from mastrad.runtime import Runtime
-from mastrad.store.notes import Notes
-from mastrad.store.threads import StoredMessage, Threads
+from mastrad.store.paging import Page
+from mastrad.store.memory import Notes
+from mastrad.store.threads import Order, StoredMessage
 
 MAX_COUNT = 2**31
 _COUNT = attrs.validators.and_(attrs.validators.ge(0), attrs.validators.le(MAX_COUNT))
@@ -49,11 +50,15 @@ class WindowParams:
     limit: int = attrs.field(default=100, validator=_COUNT)
     oldest_first: bool = False
 
+    @property
+    def page(self) -> Page:
+        return Page(self.limit, offset=self.offset, oldest_first=self.oldest_first)
+
 
 @attrs.frozen(kw_only=True)
 class ThreadWindowParams(WindowParams):
     agent: str | None = None
-    order: Literal["created_at", "updated_at"] = "created_at"
+    order: Order = "created_at"
 
 
 @attrs.frozen(kw_only=True)
@@ -80,10 +85,8 @@ class NotesParams:
 @method("threads.list")
 async def list_threads(runtime: Runtime, params: ListParams, sink: Sink) -> dict[str, Any]:
     """A page of threads, newest first: `{threads, cursor}`. The last page has a null cursor."""
-    (before,) = _read_cursor(params.cursor, 1) or (None,)
-    found = await Threads(runtime.host.journal).latest(
-        params.limit + 1, before, agent=params.agent, resource=params.resource
-    )
+    asked = Page(params.limit + 1, _read_cursor(params.cursor, 1))
+    found = await runtime.store.threads.page(asked, agent=params.agent, resource=params.resource)
     page = found[: params.limit]
     return {
         "threads": [_without_id(thread) for thread in page],
@@ -96,38 +99,37 @@ async def page_of_threads(
     runtime: Runtime, params: ThreadWindowParams, sink: Sink
 ) -> dict[str, Any]:
     """For numbered pages: `{threads, total}`, from `offset` on."""
-    threads, total = await Threads(runtime.host.journal).page(
-        params, params.order == "updated_at", agent=params.agent, resource=params.resource
-    )
-    return {"threads": list(map(_without_id, threads)), "total": total}
+    store, wanted = runtime.store.threads, {"agent": params.agent, "resource": params.resource}
+    threads = await store.page(params.page, params.order, **wanted)
+    return {"threads": list(map(_without_id, threads)), "total": await store.count(**wanted)}
 
 
 @method("threads.get")
 async def get_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> dict[str, Any]:
     """One thread, without its messages."""
-    return _without_id(await Threads(runtime.host.journal).get(params.thread, params.resource))
+    return _without_id(await runtime.store.threads.get(params.thread, params.resource))
 
 
 @method("threads.save")
 async def save_thread(runtime: Runtime, params: SaveParams, sink: Sink) -> dict[str, Any]:
     """Sets a thread's `title` or `metadata`, and begins the thread if it is new."""
-    if not runtime.agent(params.agent).memory:
+    if not (await runtime.directory.agent(params.agent)).memory:
         raise no_memory(params.agent)
-    await Threads(runtime.host.journal).save(**attrs.asdict(params, recurse=False))
+    await runtime.store.threads.save(**attrs.asdict(params, recurse=False))
     return await get_thread(runtime, ThreadParams(params.thread), sink)
 
 
 @method("threads.messages")
 async def list_messages(runtime: Runtime, params: PageParams, sink: Sink) -> dict[str, Any]:
     """A page of a thread's messages, oldest first: `{messages, cursor}`."""
-    threads = Threads(runtime.host.journal)
+    threads = runtime.store.threads
     await threads.get(params.thread, params.resource)
-    turn, position = _read_cursor(params.cursor, 2) or (0, 0)
-    found = await threads.messages(params.thread, (turn, position), params.limit + 1)
+    asked = Page(params.limit + 1, _read_cursor(params.cursor, 2), oldest_first=True)
+    found = await threads.messages(params.thread, asked)
     page = found[: params.limit]
     return {
         "messages": [_describe(message) for message in page],
-        "cursor": f"{page[-1].turn}.{page[-1].position}" if len(found) > len(page) else None,
+        "cursor": f"{page[-1].turn}.{page[-1].n}" if len(found) > len(page) else None,
     }
 
 
@@ -136,49 +138,46 @@ async def page_of_messages(
     runtime: Runtime, params: MessageWindowParams, sink: Sink
 ) -> dict[str, Any]:
     """For numbered pages: `{messages, total}`. A page reads oldest first, and counts no results."""
-    threads = Threads(runtime.host.journal)
+    threads = runtime.store.threads
     await threads.get(params.thread, params.resource)
-    found, total = await threads.message_page(params.thread, params)
-    messages = [_describe(each) | {"id": f"{each.run_id}-{each.position}"} for each in found]
+    found, total = await threads.message_page(params.thread, params.page)
+    messages = [_describe(each) | {"id": f"{each.run_id}-{each.n}"} for each in found]
     return {"messages": messages, "total": total}
 
 
 @method("threads.export")
 async def export_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> dict[str, Any]:
     """A thread with all its `messages`, as JSON data."""
-    thread = await Threads(runtime.host.journal).get(params.thread, params.resource)
-    messages, page = [], PageParams(params.thread, params.resource, MAX_PAGE)
-    while True:
-        found = await list_messages(runtime, page, sink)
-        messages += found["messages"]
-        if not found["cursor"]:
-            return _without_id(thread) | {"messages": messages}
-        page = attrs.evolve(page, cursor=found["cursor"])
+    thread = await runtime.store.threads.get(params.thread, params.resource)
+    messages = await runtime.store.threads.messages(params.thread, Page(oldest_first=True))
+    return _without_id(thread) | {"messages": [_describe(message) for message in messages]}
 
 
 @method("threads.delete")
 async def delete_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> dict[str, Any]:
     """Erases a thread, with its runs, its notes, its own files and its part of the recall index."""
-    thread = await Threads(runtime.host.journal).get(params.thread, params.resource)
-    await runtime.runs.delete_thread(params.thread, thread.resource)
+    thread = await runtime.store.threads.get(params.thread, params.resource)
+    await runtime.sweeper.delete_thread(params.thread, thread.resource)
     return _without_id(thread)
 
 
 @method("memory.get")
 async def get_notes(runtime: Runtime, params: NotesParams, sink: Sink) -> str | None:
     """The working memory that a run with these params would see: text, or JSON in text."""
-    return await _notes(runtime, params).read()
+    return await (await _notes(runtime, params)).read()
 
 
 @method("memory.clear")
 async def clear_notes(runtime: Runtime, params: NotesParams, sink: Sink) -> None:
     """Erases that working memory."""
-    await _notes(runtime, params).clear()
+    await (await _notes(runtime, params)).clear()
 
 
-def _notes(runtime: Runtime, params: NotesParams) -> Notes:
-    agent, database = agent_at(runtime, params.agent), runtime.host.journal.database
-    notes = find_notes(database, agent, params.resource, params.thread)
+async def _notes(runtime: Runtime, params: NotesParams) -> Notes:
+    agent, notes = await runtime.directory.agent_at(params.agent), None
+    if agent.memory and agent.memory.working_memory is not None:
+        whose = agent.address, params.resource, params.thread
+        notes = find_notes(runtime.store.memory, agent.memory, *whose)
     if not notes:
         message = f"agent {params.agent!r} keeps no working memory for that resource or thread."
         raise MastradError("no_memory", f"{message} Check its Memory(working_memory=...).")

@@ -8,7 +8,8 @@ from mastrad.core.convert import converter
 from mastrad.core.events import Sink, ending
 from mastrad.core.messages import Message
 from mastrad.runtime import Runtime
-from mastrad.store.rows import StoredEntry, StoredRun
+from mastrad.store.journal import StoredEntry
+from mastrad.store.runs import StoredRun
 from mastrad.telemetry.spans import ROOT, Fold, Span, trace_id
 
 _PLAIN = ("kind", "name", "agent", "started_at", "ended_at", "status", "finish_reason")
@@ -17,9 +18,9 @@ _PLAIN = ("kind", "name", "agent", "started_at", "ended_at", "status", "finish_r
 @method("runs.trace")
 async def trace_run(runtime: Runtime, params: RunId, sink: Sink) -> dict[str, Any]:
     """A run's spans: each agent, model request and tool call, with its times and tokens."""
-    journal, run_id = runtime.host.journal, params.run_id
+    run_id = params.run_id
     run = await runtime.runs.stored(run_id)
-    entries = await journal.entries(run_id)
+    entries = await runtime.store.runs.entries(run_id)
     ids = {span: id for id, span in enumerate(_spans(run, entries))}
     spans = [
         {"id": id, "parent": ids[span.parent] if span.parent else None}

@@ -4,16 +4,10 @@ from typing import Any
 
 import attrs
 
-MAX_NAME = 256
 MAX_PAGE = 1000
 
 PAGE_SIZE = attrs.validators.and_(attrs.validators.ge(1), attrs.validators.le(MAX_PAGE))
 POSITION = attrs.validators.and_(attrs.validators.ge(0), attrs.validators.lt(2**63))  # in SQLite
-
-
-def short_name(_: object, field: "attrs.Attribute[Any]", value: str | None) -> None:
-    if value is not None and not 0 < len(value) <= MAX_NAME:
-        raise ValueError(f"{field.name} must have 1 to {MAX_NAME} characters")
 
 
 def not_empty(_: object, __: object, value: Any) -> None:

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from mastrad.api.agents import agent_at
 from mastrad.api.table import NoParams, method
 from mastrad.core.convert import Invalid, converter
 from mastrad.core.errors import MastradError
@@ -48,7 +47,7 @@ class WriteParams(Where):
 @method("workspaces.list")
 async def list_workspaces(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """Each workspace, with the agents that use it and its count of live sandboxes."""
-    service = runtime.host.workspaces
+    service = runtime.workspaces
     ids = [*service.catalog.stored, *(saved.id for saved in await service.store.all())]
     users: dict[str, list[str]] = {id: [] for id in ids}
     for agent in runtime.project.definitions.all_agents:
@@ -94,14 +93,14 @@ async def list_files(runtime: Runtime, params: PathParams, sink: Sink) -> list[d
 async def _open(runtime: Runtime, where: Where) -> "WorkspaceHandle":
     if (where.agent is None) == (where.workspace is None):
         raise Invalid([((), "name an `agent` or a `workspace`", "Give exactly one.")])
-    binding = Binding(where.workspace or "") if where.agent is None else _of(runtime, where.agent)
-    return await runtime.host.workspaces.open(
+    binding = Binding(where.workspace or "") if where.agent is None else await _binding(runtime, where.agent)
+    return await runtime.workspaces.open(
         binding, resource=where.resource, thread=where.thread, run_id=where.run_id, by_client=True
     )
 
 
-def _of(runtime: Runtime, path: str) -> Binding:
-    agent = agent_at(runtime, path)
+async def _binding(runtime: Runtime, path: str) -> Binding:
+    agent = await runtime.directory.agent_at(path)
     if not agent.workspace:
         message = f"agent {path!r} has no workspace. Give it a workspace.py or a workspace/ folder."
         raise MastradError("no_workspace", message)

@@ -1,6 +1,7 @@
 """Frozen values and the rules for reading them. Nothing here knows of trio."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ def lazy_exports(package: str, modules: dict[str, str]) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if name not in modules:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+        value = getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+        setattr(sys.modules[package], name, value)
+        return value
 
     return load

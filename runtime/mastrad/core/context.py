@@ -22,5 +22,7 @@ class RunContext:
     deps: Any = attrs.field(default=None, repr=False)
     emit: Callable[[str], None] = attrs.field(default=lambda text: None, repr=False)
     """Streams progress to the run's watchers, as a `tool-output` event. Any thread may call it."""
+    idempotency_key: str = ""
+    """The same on every try of one tool call, and different for every other call."""
     cancelled: bool = False
     """Turns true once nobody waits for this call, so that a thread can stop by itself."""

@@ -1,6 +1,7 @@
 """The one converter between plain data and frozen values. It never coerces."""
 
 import base64
+import contextvars
 import math
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ MAX_DEPTH = 64
 MAX_FAULTS = 100
 
 converter = cattrs.Converter()
+_tolerant = contextvars.ContextVar("tolerant", default=False)
 _packer = msgpack.Packer(default=str, unicode_errors="replace")
 
 
@@ -52,11 +54,21 @@ def _located(path: tuple[str, ...], fault: str) -> str:
 
 
 def _subject(fault: str) -> str:
-    """The field that a validator speaks of, as in "'limit' must be >= 1"."""
+    """Finds the field that a validator speaks of, as in "'limit' must be >= 1"."""
     return fault.partition(" must ")[0].strip("'")
 
 
+def load(cls: type[T], data: object) -> T:
+    """Reads what mastrad wrote, ignoring any fields and choices that a later version added."""
+    token = _tolerant.set(True)
+    try:
+        return converter.structure(data, cls)
+    finally:
+        _tolerant.reset(token)
+
+
 def parse(cls: type[T], data: object) -> T:
+    """Reads input strictly. Raises `Invalid`."""
     try:
         return converter.structure(data, cls)
     except (cattrs.BaseValidationError, _UnknownKeys, ValueError) as error:
@@ -72,7 +84,7 @@ def parse_json(text: str) -> Any:
 
 
 def pack(data: object) -> bytes:
-    """msgpack that cannot fail on content: broken text is mended, and huge integers become text."""
+    """Encodes msgpack. It never fails: broken text is mended, and huge integers become text."""
     packed: bytes = _packer.pack(data)
     return packed
 
@@ -101,7 +113,7 @@ def check_json(value: object, depth: int = 0) -> None:
 
 
 def text_or(other: Any) -> None:
-    """Teaches the converter the union `str | other`, with or without `None`."""
+    """Registers the union `str | other`, with or without `None`."""
 
     def structure(value: object, cls: Any) -> Any:
         if value is None and cls == str | other | None:
@@ -115,7 +127,7 @@ def text_or(other: Any) -> None:
 
 
 def false_or(*others: Any) -> None:
-    """Teaches the converter each union `other | bool | None`, whose only boolean is false."""
+    """Registers each union `other | bool | None`, whose only boolean is false."""
     unions = {other | bool | None: other for other in others}
 
     def structure(value: object, cls: Any) -> Any:
@@ -185,7 +197,7 @@ def _json_object(value: Mapping[str, Any], _: Any) -> dict[str, Any]:
 
 
 def _literal(value: object, cls: Any) -> object:
-    if value not in (choices := typing.get_args(cls)):
+    if value not in (choices := typing.get_args(cls)) and not _tolerant.get():
         raise ValueError(f"expected one of: {', '.join(choices)}")
     return value
 
@@ -202,7 +214,7 @@ def _record(cls: Any) -> Hook:
     known = {field.name for field in attrs.fields(cls)}
 
     def structure(value: Mapping[str, Any], cls: Any) -> Any:
-        if not known.issuperset(value):
+        if not known.issuperset(value) and not _tolerant.get():
             raise _UnknownKeys(value.keys() - known, known)
         return hook(value, cls)
 

@@ -1,4 +1,4 @@
-"""What a run tells its watchers, and what else it writes in its journal."""
+"""The events that a run publishes, and the other entries of its journal."""
 
 from typing import Any, ClassVar, Protocol
 
@@ -111,11 +111,24 @@ class ApprovalAnswered:
 
 @attrs.frozen
 class ResumeValue:
-    """A value for a workflow's step: one that it has waited for, or one that no client may see."""
+    """The value that a workflow's step has waited for."""
 
     type: ClassVar = "given"
     call_id: str
     value: Any
+
+
+@attrs.frozen
+class HiddenResult(ResumeValue):
+    """A step's result that no client may see. It is stored, and read back, as a `ResumeValue`."""
+
+
+@attrs.frozen
+class RepeatStep:
+    """Allows a workflow's step that was interrupted to run again."""
+
+    type: ClassVar = "repeat"
+    call_id: str
 
 
 @attrs.frozen
@@ -128,7 +141,7 @@ class ToolStart:
 
 @attrs.frozen
 class Summary:
-    """Stands for a thread's turns up to `through`."""
+    """Replaces a thread's turns up to `through`."""
 
     type: ClassVar = "summary"
     through: int
@@ -164,9 +177,8 @@ StoredEvent = (
     | Finish
 )
 Event = Delta | StoredEvent
-Entry = (
-    AnyMessage | StoredEvent | ApprovalAnswered | ResumeValue | ToolStart | Summary | SideRequest
-)
+Answer = ApprovalAnswered | ResumeValue | RepeatStep
+Entry = AnyMessage | StoredEvent | Answer | ToolStart | Summary | SideRequest
 """What the journal keeps."""
 Billed = Reply | Summary | SideRequest
 

@@ -1,4 +1,4 @@
-"""How a run stands, or how it ended."""
+"""A run's status and result."""
 
 from typing import Any, Literal
 
@@ -10,14 +10,14 @@ from mastrad.core.messages import NO_USAGE, Usage
 Status = Literal["running", "completed", "suspended", "cancelled", "interrupted", "failed"]
 FinishReason = Literal["stop", "length", "max_steps", "budget", "timeout", "tripwire", "refusal"]
 
-SHORT_SLEEP = 5.0  # seconds; a workflow that sleeps longer is put to rest in the database
+RESUMABLE = ("suspended", "interrupted")
 
 
 class _Keyed:
     __slots__ = ()
 
     def __getitem__(self, key: str) -> Any:
-        """A field as the socket spells it, so that code reads either kind of result alike."""
+        """Returns a field as the socket spells it, so that code reads either kind of result alike."""
         return getattr(self, key) if key == "object" else converter.unstructure(self)[key]
 
 
@@ -29,7 +29,7 @@ class Cost:
     cost: float | None = None
 
     def add(self, usage: Usage, cost: float | None) -> None:
-        """One unknown price makes the sum unknown, since a part would pass for the whole."""
+        """Adds one request. An unknown price makes the sum unknown."""
         if not self.usage.total_tokens:
             self.usage, self.cost = usage, cost
         elif usage.total_tokens:
@@ -47,12 +47,17 @@ class Approval(_Keyed):
 
 @attrs.frozen
 class Waiting(_Keyed):
-    """A workflow's step that waits: for a value that fits `schema`, or `until` a time."""
+    """A workflow's step that waits: for a value that fits `schema`, or `until` a time.
+
+    One that was `interrupted` may have had its effect. It waits for its value, or to be repeated.
+    """
 
     step: str
     payload: Any = None
     schema: Any = None
     until: float | None = None
+    interrupted: bool = False
+    name: str | None = None
 
 
 @attrs.frozen

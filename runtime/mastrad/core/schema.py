@@ -28,14 +28,14 @@ class Schema:
 
     @classmethod
     def of(cls, source: Any) -> "Schema":
-        """The shape of a type or of a JSON Schema. Raises `ValueError` if it has none."""
+        """Makes one from a type or a JSON Schema. Raises `ValueError` if it cannot."""
         if isinstance(source, Schema):
             return source
         if isinstance(source, Mapping):
             check_json(source)
-            shape = cls(dict(source))
-            shape._validator  # noqa: B018  (a bad schema is refused now, not in mid-run)
-            return shape
+            schema = cls(dict(source))
+            schema._validator  # noqa: B018  (a bad schema is refused now, not in mid-run)
+            return schema
         if isinstance(source, str | int | float | list):
             raise expected("a JSON Schema or a class", source)
         try:
@@ -44,7 +44,7 @@ class Schema:
             raise ValueError(str(error)) from None
 
     def build(self, value: object) -> Any:
-        """`value` as the Python type. Raises `Invalid`, with each fault."""
+        """Converts `value` to the Python type. Raises `Invalid`, with each fault."""
         if not self._validator.is_valid(value):
             errors = itertools.islice(_causes(self._validator.iter_errors(value)), 10)
             raise Invalid([(tuple(map(str, e.instance_path)), e.message[:300], "") for e in errors])

@@ -23,14 +23,10 @@ from mastrad.daemon.http import Address, Http, open_http
 from mastrad.daemon.listener import Listener
 from mastrad.daemon.process import Origin, raise_file_limit
 from mastrad.daemon.reloader import Reloader
-from mastrad.daemon.retention import delete_old_runs
-from mastrad.daemon.scheduler import keep_schedules
 from mastrad.daemon.trimming import trim_when_idle
 from mastrad.project.discovery.loader import Loader
 from mastrad.project.lifespan import LifespanError
 from mastrad.project.project import Project
-from mastrad.runs.resuming import recover
-from mastrad.runs.waking import wake_sleepers
 from mastrad.runtime import Runtime, open_runtime
 
 log = logging.getLogger(__name__)
@@ -73,14 +69,14 @@ class _Daemon:
     on_terminal: bool = attrs.Factory(lambda: os.isatty(2))
 
     async def run(self, project: Project, errors: list[str]) -> bool:
-        """True if a new process is to take over."""
+        """Serves until it is stopped. Returns True if a new process is to take over."""
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with open_runtime(project) as runtime:
-                runtime.problems = errors
+                runtime.directory.problems = errors
                 runtime.reload = functools.partial(self._reload, runtime)
                 listeners = await self._start(runtime)
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._obey, signals, runtime, nursery)
+                    nursery.start_soon(self._handle_signals, signals, runtime, nursery)
                     await runtime.stopping.wait()
                     await self._drain(runtime, listeners)
                     nursery.cancel_scope.cancel()
@@ -92,10 +88,10 @@ class _Daemon:
     async def _start(self, runtime: Runtime) -> list[Listener]:
         start, dispatch = runtime.supervisor.start, functools.partial(api.dispatch, runtime)
         listener = Listener(self.socket, functools.partial(Connection, dispatch=dispatch))
-        await recover(runtime)
-        await start(ChildSpec("scheduler", functools.partial(keep_schedules, runtime)))
-        await start(ChildSpec("retention", functools.partial(delete_old_runs, runtime)))
-        await start(ChildSpec("waker", functools.partial(wake_sleepers, runtime)))
+        runtime.sweeper.retention_days = lambda: runtime.project.settings.daemon.retention_days
+        await runtime.sweeper.sweep()
+        keep_time = functools.partial(runtime.scheduler.serve, lambda: bool(runtime.directory.problems))
+        await start(ChildSpec("scheduler", keep_time))
         await start(ChildSpec("trimmer", functools.partial(trim_when_idle, runtime)))
         if self.dev:
             from mastrad.daemon.watcher import watch
@@ -119,7 +115,7 @@ class _Daemon:
         self.origin.notify("READY")
         return [listener, *web]
 
-    async def _obey(
+    async def _handle_signals(
         self, signals: AsyncIterator[int], runtime: Runtime, nursery: trio.Nursery
     ) -> None:
         async for number in signals:
@@ -153,5 +149,4 @@ class _Daemon:
         seconds = runtime.project.settings.daemon.drain_timeout
         if count := len(runtime.runs):
             log.info("waiting up to %g s for %d runs; signal again to stop now", seconds, count)
-        with trio.move_on_after(seconds):
-            await runtime.runs.drain(restarting=runtime.restarting)
+        await runtime.drain()

@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 import attrs
 
-from mastrad.core.convert import text_or
+from mastrad.core.convert import Invalid, parse, text_or
 from mastrad.core.options import positive
-from mastrad.core.problems import Location, caller
+from mastrad.core.problems import Location, Problems, caller
+from mastrad.models.catalog import Catalog
+from mastrad.models.checks import check_usable
 from mastrad.core.schema import Schema
 
 
@@ -43,3 +45,22 @@ class MemorySpec:
 
 
 text_or(Schema)
+
+
+def check_memory(memory: object, owner: Location, catalog: Catalog, problems: Problems) -> MemorySpec | None:
+    if memory is None:
+        return None
+    if not isinstance(memory, Memory):
+        message = f"`memory` is a {type(memory).__name__}"
+        problems.error(owner, message, fix="Write it as Memory(...).")
+        return None
+    given, location = attrs.asdict(memory, recurse=False), memory.location
+    try:
+        spec = parse(MemorySpec, {key: value for key, value in given.items() if key != "location"})
+    except Invalid as invalid:
+        invalid.report(lambda _: location, problems)
+        return None
+    if spec.embedder:
+        with problems.collect():
+            check_usable(spec.embedder, catalog, location, problems)
+    return spec

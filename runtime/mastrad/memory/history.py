@@ -5,24 +5,20 @@ from collections.abc import Sequence
 
 import attrs
 import msgspec
-import trio
 
-from mastrad.agent.job import Job
-from mastrad.agent.withdraw import withdraw
+from mastrad.job.job import Job
 from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
 from mastrad.memory.definition import MemorySpec
-from mastrad.memory.skills import fit, loaded_in
-from mastrad.memory.summary import BYTES_PER_TOKEN, size, summarise
+from mastrad.memory.summary import BYTES_PER_TOKEN, fit_skills, loaded_skills, size, summarise
 from mastrad.models.base import Model, ModelError
-from mastrad.store.threads import Threads, Turn
+from mastrad.store.threads import ThreadStore, Turn
 
 log = logging.getLogger(__name__)
 
 CONTEXT_WINDOW = 100_000
 FULL, KEPT = 0.8, 0.3  # of the window. Far apart, so that the prompt's start seldom changes.
 SKILLS = 0.25  # of the window, for loaded skills whose turns have been summarised
-POLL = 0.05
 EXCERPT = 1000
 
 
@@ -30,6 +26,7 @@ EXCERPT = 1000
 class ThreadHistory:
     _job: Job
     _models: Sequence[Model]
+    _max_retries: int
     _window: int | None
     """In tokens. `None` for a plain window of messages, which is never summarised."""
     _overhead: int
@@ -63,17 +60,17 @@ class ThreadHistory:
                 log.warning("the thread was not summarised: %s", error)
 
     async def shorten(self) -> bool:
-        """For when the provider refuses the prompt. False if the past is not what is too long."""
+        """Halves the history of a refused prompt. Returns False if that could not help."""
         held = sum(size(turn.messages) for turn in self.turns)
         if not self.turns or held * 10 < self._own_size():
-            return self._let_skills_go()
+            return self._drop_skills()
         await self._keep(held / 2)
         return True
 
-    def _let_skills_go(self) -> bool:
+    def _drop_skills(self) -> bool:
         if not (old := self._summary):
             return False
-        self._summary = attrs.evolve(old, skills=fit(old.skills, 0))
+        self._summary = attrs.evolve(old, skills=fit_skills(old.skills, 0))
         return self._summary != old
 
     def _own_size(self) -> int:
@@ -88,12 +85,13 @@ class ThreadHistory:
             del self.turns[:cut]
             return
         while cut:
+            earlier = self._summary
             summary, count = await summarise(
-                self._job, self._models, self._summary, self.turns[:cut], self._window
+                self._job, self._models, self._max_retries, earlier, self.turns[:cut], self._window
             )
-            earlier = self._summary.skills if self._summary else ()
+            loaded = earlier.skills if earlier else ()
             room = self._window / self._scale * SKILLS * BYTES_PER_TOKEN
-            skills = fit([*earlier, *loaded_in(self.turns[:count])], room)
+            skills = fit_skills([*loaded, *loaded_skills(self.turns[:count])], room)
             self._summary = attrs.evolve(summary, skills=skills)
             self._job.record(self._summary)
             del self.turns[:count]
@@ -101,31 +99,27 @@ class ThreadHistory:
 
 
 async def load_history(
-    job: Job, memory: MemorySpec, models: Sequence[Model], preamble: object
+    threads: ThreadStore,
+    job: Job,
+    memory: MemorySpec,
+    models: Sequence[Model],
+    max_retries: int,
+    preamble: object,
 ) -> ThreadHistory:
-    """`preamble` is what else each request holds."""
-    run, journal = job.run, job.run.host.journal
-    assert run.thread
-    threads = Threads(journal)
-    while (found := await threads.history(run.thread, run.turn, memory.last_messages)) is None:
-        for earlier in await journal.open_turns(run.thread, run.turn):
-            if earlier.result.status == "running":  # in another process
-                await trio.sleep(POLL)
-                break
-            await withdraw(journal, earlier)  # the conversation has moved on, so it must not
-    summary, turns = found
+    """Reads the earlier turns of the job's thread. `preamble` is what else each request holds."""
+    assert job.run.thread
+    summary, turns = await threads.history(job.run.thread, job.run.turn, memory.last_messages)
     windows = (getattr(model, "context_window", CONTEXT_WINDOW) for model in models)
     window = None if memory.last_messages else memory.context_window or min(windows)
     overhead = len(msgspec.json.encode(preamble)) // BYTES_PER_TOKEN + 1 if window else 0
-    past = ThreadHistory(
-        job, models, window, overhead, summary, [_fit_to_repeat(turn) for turn in turns]
-    )
-    past.calibrate()
-    return past
+    repeatable = [_fit_to_repeat(turn) for turn in turns]
+    history = ThreadHistory(job, models, max_retries, window, overhead, summary, repeatable)
+    history.calibrate()
+    return history
 
 
 def _fit_to_repeat(turn: Turn) -> Turn:
-    """A turn may have failed because of its last messages, which would fail every later one too."""
+    """Trims a turn's last messages, since they may have failed it, and would fail later ones."""
     replies = [index for index, message in enumerate(turn.messages) if isinstance(message, Reply)]
     if turn.status != "failed":
         if replies:

@@ -7,7 +7,8 @@ import time
 
 from mastrad.core.errors import MastradError
 from mastrad.models.base import Embedder
-from mastrad.store.passages import SearchIndex
+from mastrad.store.journal import Claim
+from mastrad.store.memory import SearchIndex
 
 log = logging.getLogger(__name__)
 
@@ -22,15 +23,15 @@ _COMMON = re.compile(
 )
 
 
-async def recall(shelf: SearchIndex, message: str, embedder: Embedder | None) -> str | None:
-    await shelf.catch_up()
+async def recall(index: SearchIndex, claim: Claim, message: str, embedder: Embedder | None) -> str | None:
+    await index.catch_up(claim)
     query = message[:MAX_QUERY]
     words = dict.fromkeys(re.findall(r"[^\W_]+", query.lower()))
-    telling = [word for word in words if not _COMMON.fullmatch(word)][:MAX_WORDS]
-    rankings = [await shelf.with_words(telling, CANDIDATES)] if telling else []
+    keywords = [word for word in words if not _COMMON.fullmatch(word)][:MAX_WORDS]
+    rankings = [await index.with_words(keywords, CANDIDATES)] if keywords else []
     if embedder and query.strip():
         try:
-            rankings.append(await _by_meaning(shelf, query, embedder))
+            rankings.append(await _by_meaning(index, claim, query, embedder))
         except MastradError as error:
             log.warning("recall went by words alone, since %s failed: %s", embedder.name, error)
 
@@ -42,20 +43,19 @@ async def recall(shelf: SearchIndex, message: str, embedder: Embedder | None) ->
         return None
     lines = (
         f"[{time.strftime('%Y-%m-%d', time.gmtime(at))}] {text}"
-        for at, text in await shelf.texts(best)
+        for at, text in await index.texts(best)
     )
     return "From earlier conversations with this user, for reference only:\n" + "\n".join(lines)
 
 
-async def _by_meaning(shelf: SearchIndex, query: str, embedder: Embedder) -> list[int]:
-    fresh = await shelf.not_embedded(embedder.name)
+async def _by_meaning(index: SearchIndex, claim: Claim, query: str, embedder: Embedder) -> list[int]:
+    fresh = await index.not_embedded(embedder.name)
     wanted, *vectors = await embedder.embed([query, *(text for _, text in fresh)])
-    for (id, text), vector in zip(fresh, vectors, strict=True):
-        shelf.embed(id, text, embedder.name, vector)
+    await index.embed(claim, embedder.name, zip(fresh, vectors, strict=True))
 
     import numpy as np  # an embedder has checked that it is there
 
-    known = [row for row in await shelf.vectors(embedder.name) if len(row[1]) == len(wanted)]
+    known = [row for row in await index.vectors(embedder.name) if len(row[1]) == len(wanted)]
     if not known:
         return []
     matrix = np.frombuffer(b"".join(vector for _, vector in known), np.float32).reshape(
@@ -63,4 +63,4 @@ async def _by_meaning(shelf: SearchIndex, query: str, embedder: Embedder) -> lis
     )
     similarity = matrix @ np.frombuffer(wanted, np.float32)
     nearest = np.argsort(-similarity)[:CANDIDATES]
-    return [known[index][0] for index in nearest if similarity[index] >= LEAST_SIMILARITY]
+    return [known[row][0] for row in nearest if similarity[row] >= LEAST_SIMILARITY]

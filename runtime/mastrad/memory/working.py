@@ -1,15 +1,25 @@
-"""Working memory: notes that the model reads at each turn, and updates through a tool."""
+"""Working memory and recall, as one message and one tool.
+
+They change from turn to turn, so the message stands after the history, whose start then stays the
+same for the provider's cache. It holds users' words, so it is not a system message.
+"""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from mastrad.agent.spec import AgentSpec
-from mastrad.core.messages import ToolSpec
+from mastrad.core.messages import Message, ToolSpec
+from mastrad.core.problems import Location
 from mastrad.core.schema import Schema
-from mastrad.store.database import Database
-from mastrad.store.notes import Notes
+from mastrad.job.job import Job
+from mastrad.memory.definition import MemorySpec
+from mastrad.memory.history import ThreadHistory
+from mastrad.memory.recall import recall
+from mastrad.models.catalog import Catalog
+from mastrad.store.journal import Claim
+from mastrad.store.memory import MemoryStore, Notes
 from mastrad.tools.definition import Tool, ToolOptions
 
 TOOL = "update_working_memory"
@@ -25,39 +35,55 @@ _WHOLE_TEXT = Schema(
 )
 
 
+async def remind(
+    store: MemoryStore,
+    job: Job,
+    memory: MemorySpec,
+    catalog: Catalog,
+    history: ThreadHistory | None,
+) -> tuple[list[Message], dict[str, Tool]]:
+    """Returns a message with the job's notes and recalled passages, and the notes' tool."""
+    run, form, parts, tools = job.run, memory.working_memory, [], {}
+    thread = None if job.parent else run.thread
+    if form is not None and (notes := find_notes(store, memory, job.spec.address, run.resource, thread)):
+        text = await notes.read() or (form if isinstance(form, str) else "{}")
+        parts.append(f"Your working memory, which you keep up to date with {TOOL}:\n{text}")
+        tools[TOOL] = _notes_tool(notes, run.journal, form)
+    if (memory.recall or memory.embedder) and run.resource and not job.parent:
+        first_in_prompt = history.turns[0].number if history and history.turns else run.turn
+        index = store.index(job.spec.id, run.resource, thread, first_in_prompt)
+        asked = [m.text for m in job.progress.messages if isinstance(m, Message) and m.role == "user"]
+        embedder = run.models.embedder(memory.embedder, catalog) if memory.embedder else None
+        if found := await recall(index, run.journal, "\n".join(asked[::-1]), embedder):
+            parts.append(found)
+    return [Message("\n\n".join(parts))] if parts else [], tools
+
+
 def find_notes(
-    database: Database, agent: AgentSpec, resource: str | None, thread: str | None
+    store: MemoryStore, memory: MemorySpec, agent: str, resource: str | None, thread: str | None
 ) -> Notes | None:
-    """Runs with no resource may be anyone's, so they share no notes beyond their thread."""
-    if not agent.memory or agent.memory.working_memory is None:
-        return None
-    if resource and agent.memory.working_memory_scope == "resource":
-        return Notes(database, "resource", resource, agent.address)
-    return Notes(database, "thread", thread, agent.address) if thread else None
+    """Finds a run's notes. Runs with no resource may be anyone's, so theirs are their thread's."""
+    if resource and memory.working_memory_scope == "resource":
+        return store.notes("resource", resource, agent)
+    return store.notes("thread", thread, agent) if thread else None
 
 
-async def show_notes(notes: Notes, form: str | Schema) -> str:
-    text = await notes.read() or (form if isinstance(form, str) else "{}")
-    return f"Your working memory, which you keep up to date with {TOOL}:\n{text}"
-
-
-def notes_tool(notes: Notes, form: str | Schema, agent: AgentSpec) -> Tool:
+def _notes_tool(notes: Notes, claim: Claim, form: str | Schema) -> Tool:
     async def update(**fields: Any) -> str:
         if isinstance(form, str):
-            notes.replace(fields["notes"])
+            notes.replace(claim, fields["notes"])
             return "Saved."
-        json = msgspec.json.encode(fields).decode()
-        if len(json) > MAX_NOTES:
+        if len(json := msgspec.json.encode(fields).decode()) > MAX_NOTES:
             raise ValueError(f"working memory takes {MAX_NOTES} characters at most")
-        notes.merge(json)
+        notes.merge(claim, msgspec.json.decode(json))
         return "Saved."
 
     if isinstance(form, str):
-        shape, how = _WHOLE_TEXT, "Pass the whole new text, keeping its layout."
+        schema, how = _WHOLE_TEXT, "Pass the whole new text, keeping its layout."
     else:
-        shape, how = _any_part_of(form), "Pass only the fields that change."
-    spec = ToolSpec(TOOL, f"Save what you should remember for later. {how}", shape.schema)
-    return Tool(spec, shape, update, ToolOptions(idempotent=True), (), agent.definition.location)
+        schema, how = _any_part_of(form), "Pass only the fields that change."
+    spec = ToolSpec(TOOL, f"Save what you should remember for later. {how}", schema.schema)
+    return Tool(spec, schema, update, ToolOptions(idempotent=True), (), Location(Path(__file__)))
 
 
 @functools.lru_cache(256)

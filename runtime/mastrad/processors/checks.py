@@ -9,7 +9,9 @@ from typing import Any, Literal
 from mastrad.core.context import RunContext
 from mastrad.core.errors import suggest
 from mastrad.core.problems import ConfigError, Location, Problems
-from mastrad.processors.definition import INPUT_TEXT, Hook, Hooks, Processor
+from mastrad.processors.definition import INPUT_TEXT, Judging, Processor
+from mastrad.job.run import Hook, Hooks
+from mastrad.models.judge import CheckJudge, Judge
 from mastrad.tools.definition import location_of
 
 Side = Literal["input", "output"]
@@ -26,31 +28,34 @@ HOOKS: dict[str, tuple[tuple[str, ...], tuple[Side, ...]]] = {
 
 
 def check_processors(
-    inputs: object, outputs: object, location: Location, problems: Problems
+    inputs: object, outputs: object, location: Location, check_judge: CheckJudge, problems: Problems
 ) -> Hooks:
     before, after = (
-        list(_side(given, side, location, problems))
+        list(_side(given, side, location, check_judge, problems))
         for given, side in ((inputs, "input"), (outputs, "output"))
     )
     # One processor may be in both lists, and its tool hooks still run once.
-    return Hooks(tuple(dict.fromkeys(before + after)), tuple(after))
+    screens_input = any(hook.kind in ("process_input", INPUT_TEXT) for hook in before)
+    return Hooks(tuple(dict.fromkeys(before + after)), tuple(after), screens_input)
 
 
-def _side(given: object, side: Any, location: Location, problems: Problems) -> Iterator[Hook]:
+def _side(given: object, side: Any, location: Location, check_judge: CheckJudge, problems: Problems) -> Iterator[Hook]:
     if not isinstance(given, list | tuple):
         message = f"`{side}_processors` is a {type(given).__name__}"
         problems.error(location, message, fix="Make it a list.")
         return
     for processor in given:
         with problems.collect():
-            yield from _hooks(processor, side, location)
+            asks = isinstance(processor, Judging)
+            judge = check_judge(processor.model, processor.location) if asks else None
+            yield from _hooks(processor, side, location, judge)
 
 
-def _hooks(processor: object, side: Side, location: Location) -> list[Hook]:
+def _hooks(processor: object, side: Side, location: Location, judge: Judge | None) -> list[Hook]:
     if inspect.isroutine(processor) or isinstance(processor, functools.partial):
         kind = INPUT_TEXT if side == "input" else "process_output"
         name = getattr(getattr(processor, "func", processor), "__name__", "?")
-        return [_hook(kind, name, processor, ("text",), location)]
+        return [_hook(kind, name, processor, ("text",), location, None)]
     if not isinstance(processor, Processor):
         what = "a class" if isinstance(processor, type) else f"a {type(processor).__name__}"
         fix = "Give a function of the text, or an instance of a Processor."
@@ -68,13 +73,13 @@ def _hooks(processor: object, side: Side, location: Location) -> list[Hook]:
             location, message, fix=f"Move it, or define one of: {', '.join(fitting)}."
         )
     return [
-        _hook(kind, title, defined[kind], HOOKS[kind][0], location)
+        _hook(kind, title, defined[kind], HOOKS[kind][0], location, judge)
         for kind in fitting
         if kind in defined
     ]
 
 
-def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Location) -> Hook:
+def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Location, judge: Judge | None) -> Hook:
     location, wants = location_of(function, owner), {}
     try:
         signature = inspect.signature(function)
@@ -85,8 +90,8 @@ def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Lo
             wants[parameter.name] = "context"
         elif parameter.name == "final" and kind in ("process_stream", "process_output"):
             wants["final"] = "final"
-        elif parameter.name == "job":  # for the built-in processors, which ask models
-            wants["job"] = "job"
+        elif parameter.name == "judge" and judge:
+            wants["judge"] = "judge"
     try:
         signature.bind(*given, **wants)
     except TypeError:
@@ -95,7 +100,7 @@ def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Lo
             f"Give it the parameters ({', '.join(given)}), and then `ctx: RunContext` if you like."
         )
         raise ConfigError(location, message, fix=fix) from None
-    return Hook(kind, name, function, location, tuple(wants.items()))
+    return Hook(kind, name, function, location, tuple(wants.items()), judge)
 
 
 def _is_context(annotation: object) -> bool:

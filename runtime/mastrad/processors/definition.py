@@ -1,9 +1,7 @@
-"""Processors as a user writes them, and the checked hooks that the loop calls."""
+"""Processors as a user writes them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import attrs
 
 from mastrad.core.problems import Location
 
@@ -40,29 +38,3 @@ class Tripwire(Exception):
 
 
 Processors = Sequence[Processor | Callable[..., Any]]
-
-
-@attrs.frozen
-class Hook:
-    kind: str
-    processor: str
-    function: Callable[..., Any]
-    location: Location
-    wants: tuple[tuple[str, str], ...]
-    """Each further parameter's name, and what it takes: `context`, `final` or `job`."""
-
-
-@attrs.frozen
-class Hooks:
-    own: tuple[Hook, ...] = ()
-    for_children: tuple[Hook, ...] = ()
-    """The output processors' hooks: what a sub-agent says reaches the same clients."""
-
-    @property
-    def screens_input(self) -> bool:
-        return any(hook.kind in ("process_input", INPUT_TEXT) for hook in self.own)
-
-    @property
-    def judging(self) -> list[Judging]:
-        owners = (getattr(hook.function, "__self__", None) for hook in self.own)
-        return [owner for owner in owners if isinstance(owner, Judging)]

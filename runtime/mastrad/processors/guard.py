@@ -6,14 +6,11 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.agent.checks import check_models
-from mastrad.agent.job import Job
-from mastrad.agent.judge import judge
 from mastrad.core.errors import MastradError
 from mastrad.core.messages import Message
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, caller
-from mastrad.models.base import Model, ModelChoice, ModelError
+from mastrad.models.base import ModelChoice, ModelError
 from mastrad.processors.definition import Judging, Tripwire
 
 log = logging.getLogger(__name__)
@@ -48,34 +45,24 @@ class Guard(Judging):
     timeout: float = attrs.field(default=60.0, validator=positive)
     location: Location = attrs.field(factory=caller, init=False, repr=False)
 
-    async def process_input(self, messages: list[Message], job: Job) -> None:
-        await self._enforce(job, input=[{"role": m.role, "text": m.text} for m in messages])
+    async def process_input(self, messages: list[Message], judge: Any) -> None:
+        await self._enforce(judge, input=[{"role": m.role, "text": m.text} for m in messages])
 
-    async def process_output(self, text: str, job: Job) -> None:
+    async def process_output(self, text: str, judge: Any) -> None:
         if text.strip():
-            await self._enforce(job, output=text)
+            await self._enforce(judge, output=text)
 
-    async def _enforce(self, job: Job, **evidence: object) -> None:
-        models, task = self._judges(job), _TASK.format(self.policy)
+    async def _enforce(self, judge: Any, **evidence: object) -> None:
         try:
             with trio.fail_after(self.timeout):
-                verdict = await judge(
-                    models, task, evidence, _Verdict, job.agent.max_retries, job.record
-                )
+                verdict = await judge(_TASK.format(self.policy), evidence, _Verdict)
         except trio.TooSlowError:
             message = f"the judge gave no verdict in {self.timeout:g} s. Raise `timeout`."
             raise MastradError("no_verdict", message) from None
         except ModelError as error:  # a provider may quote the text too
-            log.error("the guard of %s could not ask its judge: %s", job.path, error)
+            log.error("the guard in %s could not ask its judge: %s", self.location, error)
             message = f"the judge could not be asked ({error.code}). The log says why."
             raise MastradError(error.code, message) from None
         if not verdict.allowed:
-            log.info("the guard of %s tripped: %s", job.path, verdict.reason[:500])
+            log.info("the guard in %s tripped: %s", self.location, verdict.reason[:500])
             raise Tripwire(self.reason, retry=self.retry)
-
-    def _judges(self, job: Job) -> list[Model]:
-        """By default those of the agent that has this guard, which may be above the job's."""
-        above = (each.agent for each in job.lineage())
-        owner = next((a for a in above if self in a.definition.output_processors), job.agent)
-        names = check_models(self.model or owner.model, owner.catalog, self.location)
-        return [job.run.host.models.get(name, owner.catalog) for name in names]

@@ -1,14 +1,14 @@
-"""What comes from the model. Nothing is streamed or recorded until every hook has passed it."""
+"""Screens what comes from the model, before it is streamed or recorded."""
 
 import attrs
 import msgspec
 
-from mastrad.agent.job import Job
+from mastrad.job.job import Job
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta, ToolCall, TripwireFired
 from mastrad.core.messages import Call, Message, Reply, ToolResult
-from mastrad.processors.calling import Tripped, call_hook, failure, hooks_of
-from mastrad.processors.definition import Hook
+from mastrad.processors.inbound import Tripped, call_hook, failure
+from mastrad.job.run import Hook
 from mastrad.tools.values import plain
 
 MAX_RETRIES = 2
@@ -21,30 +21,30 @@ class _Stage:
 
 
 class Screen:
-    """Stands between one step's model and its job."""
+    """Passes one step's reply through the hooks, and on to the job."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._heard = job, 0
-        self._stages = [_Stage(hook) for hook in hooks_of(job, "process_stream", "process_output")]
+        self._job, self._received = job, 0
+        self._stages = [_Stage(hook) for hook in job.hooks_of("process_stream", "process_output")]
         self._reply: Reply | None = None
 
     async def stream(self, event: TextDelta | ReasoningDelta | Retry) -> None:
         if isinstance(event, Retry):
-            self._stages, self._heard = [_Stage(stage.hook) for stage in self._stages], 0
+            self._stages, self._received = [_Stage(stage.hook) for stage in self._stages], 0
         if isinstance(event, Retry) or not self._stages:
             await self._job.stream(event)
         elif isinstance(event, TextDelta):  # reasoning could give away what a hook removes
-            self._heard += len(event.text)
+            self._received += len(event.text)
             await self._pass(event.text, None)
 
     async def record(self, reply: Reply) -> Reply:
-        """Raises `Tripped`, after which `trip` records what is left of the reply."""
+        """Records the screened reply, or raises `Tripped`, after which `trip` is to be called."""
         job, self._reply = self._job, reply
         screened = [await self._screen_call(call) for call in reply.calls]
         reply = attrs.evolve(reply, calls=tuple(call for call, _ in screened))
         if self._stages:
-            await self._pass(reply.text[self._heard :], reply)
-            reply = attrs.evolve(reply, text=job.said(TextDelta))
+            await self._pass(reply.text[self._received :], reply)
+            reply = attrs.evolve(reply, text=job.draft.text())
         job.record(reply)
         for call, trip in screened:
             if trip:
@@ -55,12 +55,12 @@ class Screen:
         return reply
 
     def trip(self, trip: TripwireFired) -> Reply:
-        """Of the reply, only its cost stays on the record, and the text that had been passed."""
-        job, whole = self._job, self._reply or Reply(self._job.model)
+        """Records the tripwire, the reply's cost, and the text that had been passed."""
+        job, whole = self._job, self._reply or Reply(self._job.draft.model)
         trip = attrs.evolve(trip, retry=trip.retry and job.progress.corrections < MAX_RETRIES)
-        if trip.retry and job.deltas:
-            job.record(Retry(job.model, 0, trip.reason))
-        reply = Reply(whole.model, job.said(TextDelta), usage=whole.usage, cost=whole.cost)
+        if trip.retry and job.draft.deltas:
+            job.record(Retry(job.draft.model, 0, trip.reason))
+        reply = Reply(whole.model, job.draft.text(), usage=whole.usage, cost=whole.cost)
         job.record(reply)
         job.record(trip)
         if trip.retry:
@@ -80,7 +80,7 @@ class Screen:
             if hook.kind == "process_stream":
                 text = await self._release(stage, text, final=bool(whole))
             elif whole and (text or not whole.calls):
-                final = not whole.calls and hook in job.agent.hooks.own
+                final = not whole.calls and hook in job.spec.hooks.own
                 text = await call_hook(job, hook, text, returns=str, final=final)
         if text:
             await job.stream(TextDelta(text))
@@ -95,8 +95,8 @@ class Screen:
         raise failure(stage.hook, "must return text or (release, hold), and hold none when final.")
 
     async def _screen_call(self, call: Call) -> tuple[Call, TripwireFired | None]:
-        """With a trip, if the call is refused."""
-        for hook in hooks_of(self._job, "process_tool_call"):
+        """Returns the screened call, and a tripwire if it is refused."""
+        for hook in self._job.hooks_of("process_tool_call"):
             try:
                 args = parse_json(call.arguments.strip() or "{}")
             except Invalid:

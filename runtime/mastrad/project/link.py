@@ -1,26 +1,26 @@
-"""Checks how agents stand to one another, and links their blueprints into a roster."""
+"""Checks how agents refer to one another, and links them into a project's definitions."""
 
 import collections
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 from mastrad.agent.checks import Catalogs, check_agent, check_free
 from mastrad.agent.definition import Agent
-from mastrad.agent.spec import (
-    WORKFLOW,
-    AgentSpec,
-    AgentTree,
-    Definitions,
-    tool_name,
-    workflow_tool_name,
-)
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.errors import suggest
 from mastrad.core.problems import ConfigError, Problems
+from mastrad.definitions import AgentTree, Definitions, RootSpec
+from mastrad.job.delegation import tool_name
+from mastrad.job.run import WORKFLOW
 from mastrad.tools.definition import check_name
+from mastrad.workflow.definition import WorkflowSpec
+
+Spec = TypeVar("Spec", bound=RootSpec)
 
 
-def check_tree(key: str, root: Agent, catalogs: Catalogs, problems: Problems) -> AgentTree:
-    """`key` is the agent's id, unless it has one of its own."""
+def check_tree(key: str, root: Agent, catalogs: Catalogs, problems: Problems) -> tuple[AgentSpec, ...]:
+    """Checks an agent and its sub-agents. `key` is its id, unless it has one of its own."""
     made = {root: check_agent(root, key, None, catalogs, problems)}
     unlinked = collections.deque(made.values())
     while unlinked:
@@ -30,35 +30,41 @@ def check_tree(key: str, root: Agent, catalogs: Catalogs, problems: Problems) ->
                 made[child] = check_agent(child, key, parent, catalogs, problems)
                 unlinked.append(made[child])
             parent.children[key] = child if isinstance(child, str) else made[child]
-            with problems.collect():
-                _check_link(parent, key)
         _by_id([c for c in parent.children.values() if isinstance(c, AgentSpec)], problems)
     return tuple(made.values())
 
 
 def link_agents(trees: Sequence[AgentTree], problems: Problems) -> Definitions:
-    """Checks what no family can by itself: that ids are unique, and references are good."""
-    roots = _by_id([tree[0] for tree in trees if not tree[0].body], problems)
-    workflows = _by_id([tree[0] for tree in trees if tree[0].body], problems)
-    all_agents = tuple(agent for agent in itertools.chain(*trees) if not agent.body)
+    """Checks what no tree can by itself: that ids are unique, and references are good."""
+    roots = _by_id([root for root, *_ in trees if isinstance(root, AgentSpec)], problems)
+    workflows = _by_id([root for root, *_ in trees if isinstance(root, WorkflowSpec)], problems)
+    all_agents = tuple(spec for spec in itertools.chain(*trees) if isinstance(spec, AgentSpec))
     for parent in all_agents:
-        location = parent.definition.location
+        for key in parent.children:
+            with problems.collect():
+                check_link(parent, key, roots)
         for key in parent.workflows:
             with problems.collect():
                 if WORKFLOW + key not in workflows:
                     fix = suggest(key, [each.name for each in workflows.values()])
-                    message = f"there is no workflow {key!r}"
-                    raise ConfigError(location, message, fix=fix)
+                    raise ConfigError(parent.location, f"there is no workflow {key!r}", fix=fix)
                 if not callable(parent.tools):
-                    check_free(workflow_tool_name(key), parent.tools)
-        for key, child in parent.children.items():
-            if isinstance(child, str):
-                with problems.collect():
-                    if child not in roots:
-                        message = f"no top-level agent has the id {child!r}"
-                        raise ConfigError(location, message, fix=suggest(child, roots))
-                    _check_described(key, roots[child])
+                    check_free(tool_name(WORKFLOW + key), parent.tools)
     return Definitions(roots, all_agents, workflows)
+
+
+def check_link(parent: AgentSpec, key: str, roots: Mapping[str, AgentSpec]) -> None:
+    """Checks that a sub-agent exists, is described, and makes a tool with a free name."""
+    own = parent.children[key]
+    if not (child := roots.get(own) if isinstance(own, str) else own):
+        message = f"no top-level agent has the id {own!r}"
+        raise ConfigError(parent.location, message, fix=suggest(str(own), roots))
+    if not child.description:
+        fix = "Give it a `description`: its parent reads it to decide when to delegate."
+        raise ConfigError(child.location, f"sub-agent {key!r} has no description", fix=fix)
+    check_name(f"agent-{key}", (child if child is own else parent).location)
+    if not callable(parent.tools):
+        check_free(tool_name(key), parent.tools)
 
 
 def _children(agent: Agent, problems: Problems) -> dict[str, Agent | str]:
@@ -72,29 +78,12 @@ def _children(agent: Agent, problems: Problems) -> dict[str, Agent | str]:
     return {}
 
 
-def _check_link(parent: AgentSpec, key: str) -> None:
-    location = parent.definition.location
-    if isinstance(child := parent.children[key], AgentSpec):
-        location = child.definition.location
-        _check_described(key, child)
-    check_name(tool_name(key), location)
-    if not callable(parent.tools):
-        check_free(tool_name(key), parent.tools)
-
-
-def _check_described(key: str, child: AgentSpec) -> None:
-    if not child.description:
-        fix = "Add `description=`: its parent reads it to decide when to delegate."
-        raise ConfigError(
-            child.definition.location, f"sub-agent {key!r} has no description", fix=fix
-        )
-
-
-def _by_id(specs: list[AgentSpec], problems: Problems) -> dict[str, AgentSpec]:
-    found: dict[str, AgentSpec] = {}
+def _by_id(specs: list[Spec], problems: Problems) -> dict[str, Spec]:
+    found: dict[str, Spec] = {}
     for spec in specs:
         if (first := found.setdefault(spec.id, spec)) is not spec:
-            message = f"the id {spec.id!r} is taken by the one in {first.definition.location}"
-            fix = "Rename one of them." if first.body else "Give one of them another `id=`."
-            problems.error(spec.definition.location, message, fix=fix)
+            is_agent = isinstance(first, AgentSpec)
+            fix = "Give one of them another `id=`." if is_agent else "Rename one of them."
+            message = f"the id {spec.id!r} is taken by the one in {first.location}"
+            problems.error(spec.location, message, fix=fix)
     return found

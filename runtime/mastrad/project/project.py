@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from mastrad.agent.checks import Catalogs, check_tools
 from mastrad.agent.definition import Agent, Function
-from mastrad.agent.spec import AgentSpec, AgentTree, Definitions
+from mastrad.agent.spec import AgentSpec
+from mastrad.definitions import AgentTree, Definitions
+from mastrad.schedules.definition import ScheduleSpec
 from mastrad.core.convert import Invalid
 from mastrad.core.home import Home
 from mastrad.core.problems import Location, Problems, caller
@@ -20,9 +22,6 @@ from mastrad.tools.definition import Tool, make_tool
 from mastrad.workflow.definition import check_workflow
 from mastrad.workspace.catalog import load_catalog
 from mastrad.workspace.providers import MastraEditor
-
-if TYPE_CHECKING:
-    from mastrad.schedules.definition import ScheduleSpec
 
 Lifespan = AbstractAsyncContextManager[Any] | Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -43,7 +42,7 @@ class Registry:
 
 @attrs.frozen(eq=False)
 class Base:
-    """What all of a project's agents stand on."""
+    """What all of a project's agents share."""
 
     home: Home
     settings: Settings
@@ -57,7 +56,7 @@ class Base:
 class Project:
     base: Base
     definitions: Definitions
-    schedules: Mapping[str, "ScheduleSpec"] = attrs.Factory(dict)
+    schedules: Mapping[str, ScheduleSpec] = attrs.Factory(dict)
     idle: bool = False
     """It only stands in until an error is fixed, so not even a stored agent may run on it."""
 
@@ -76,9 +75,9 @@ class Joined:
 
     project: Project
     faults: Mapping[str, Invalid] = attrs.Factory(dict)
-    """Why each agent that is left out is."""
+    """The reason for each stored agent that is out of service."""
     checked: Mapping[str, tuple[object, AgentSpec]] = attrs.Factory(dict)
-    """Each blueprint with what it was made from, so that one that has not changed is kept."""
+    """Each agent with what it was made from, so that one that has not changed is kept."""
 
 
 def make_base(
@@ -95,12 +94,12 @@ def make_base(
     editor = registry.editor, registry.location, settings.editor
     workspaces = load_catalog(home.root, *editor, settings.workspaces, locator(home), problems)
     catalogs = Catalogs(models, workspaces, None if settings is _UNREADABLE else settings.mcp)
-    coded = tuple(check_tree(key, agent, catalogs, problems) for key, agent in agents.items())
-    coded += _workflows(registry, models, problems)
+    trees = [check_tree(key, agent, catalogs, problems) for key, agent in agents.items()]
+    coded = (*trees, *_workflows(registry, problems))
     return Base(home, settings, registry, catalogs, coded, _tools(registry, problems))
 
 
-def _workflows(registry: Registry, catalog: Catalog, problems: Problems) -> tuple[AgentTree, ...]:
+def _workflows(registry: Registry, problems: Problems) -> tuple[AgentTree, ...]:
     if not isinstance(registry.workflows, Mapping):
         fix = 'Write it as {"key": function}.'
         problems.error(registry.location, "`workflows` is not a mapping", fix=fix)
@@ -108,12 +107,12 @@ def _workflows(registry: Registry, catalog: Catalog, problems: Problems) -> tupl
     found: list[AgentTree] = []
     for key, function in registry.workflows.items():
         with problems.collect():
-            found.append((check_workflow(key, function, catalog, registry.location),))
+            found.append((check_workflow(key, function, registry.location),))
     return tuple(found)
 
 
 def from_code(home: Home, registry: Registry, problems: Problems) -> Project:
-    """A project with its settings, in which nothing is discovered."""
+    """Makes a project of its settings and what is registered in code, discovering nothing."""
     load_env(home, problems)
     base = make_base(home, load_settings(home, problems), registry, problems)
     return Project(base, link_agents(base.coded, problems))

@@ -1,1 +1,1 @@
-"""The life of a run: starting, watching, resuming and stopping it."""
+"""The life of a run: a row that one worker claims, and signals to that worker."""

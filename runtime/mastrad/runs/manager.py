@@ -1,245 +1,368 @@
-"""Root runs: admits them, lets callers watch them, and stops them."""
+"""Starts and resumes runs in this process, waits for runs in any, and drains."""
 
+import collections
 import contextlib
+import logging
 import math
+import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import attrs
 import trio
 
-from mastrad.actors.queues import Queues
-from mastrad.agent.job import Job
-from mastrad.agent.run import Host, Run
-from mastrad.agent.spec import AgentSpec, Definitions
-from mastrad.agent.withdraw import withdraw
+from mastrad.actors.bus import Bus
+from mastrad.core.convert import converter
 from mastrad.core.errors import MastradError
-from mastrad.core.events import Sink
+from mastrad.core.events import Entry, Sink
 from mastrad.core.messages import Message
-from mastrad.core.options import RunOptions
-from mastrad.core.results import RunResult, Status
-from mastrad.runs.replay import ending_events, replay, stored_events
-from mastrad.runs.watching import Live
-from mastrad.store.rows import NewRun, StoredRun
-from mastrad.store.threads import Threads
+from mastrad.core.results import RESUMABLE, Failure, RunResult
+from mastrad.definitions import Definitions, RootSpec
+from mastrad.job.actor import JobRequest
+from mastrad.job.job import Job
+from mastrad.job.publisher import Publisher
+from mastrad.job.run import Run
+from mastrad.models.catalog import Models
+from mastrad.runs.events import RELAY_LEASE, ending_events, send_all, stored_events
+from mastrad.runs.worker import Worker, release_idle
+from mastrad.store.journal import StoredEntry
+from mastrad.store.runs import Claimed, NewRun, Request, StoredRun
+from mastrad.store.signals import Signal
+from mastrad.store.store import Store
+from mastrad.telemetry import Observer
 
-POLL = 0.05
+log = logging.getLogger(__name__)
+
+POLL = 0.05  # seconds between looks at a run that is in another process
+IDLE_POLL = 2.0  # and at one that sleeps
+MAX_RECOVERIES = 3
 
 _STOPPING = "shutting_down", "the daemon is stopping. Try again when it is back."
 _RESTARTING = "restarting", "the daemon is restarting. Connect again, and repeat the request."
 
 
-@attrs.define
+@attrs.frozen
+class Following:
+    """How a caller follows the run that it sets going."""
+
+    sink: Sink | None
+    detach: bool
+
+
+class Directory(Protocol):
+    @property
+    def definitions(self) -> Definitions: ...
+
+    async def find(self, id: str) -> RootSpec:
+        """Finds a top-level agent or a workflow in today's `definitions`."""
+
+    def is_stored(self, id: str) -> bool: ...
+
+
+@attrs.define(kw_only=True)
 class Runs:
-    host: Host
+    store: Store
+    directory: Directory
+    bus: Bus[JobRequest]
+    models: Models
+    deps: Any
+    observe: Observer | None
+    discard_files: Callable[[str], Awaitable[None]]
+    recovers: bool
+    """Whether this process takes up runs that nobody has asked it for."""
+    slots: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(1))
+    """For root jobs only: a delegation that waited for its parent's slot would wait for ever."""
     max_queued: int = 0
-    live: dict[str, Live] = attrs.Factory(dict)
-    threads: Queues = attrs.Factory(Queues)
-    stirred: weakref.WeakValueDictionary[str, trio.Event] = attrs.Factory(
+    workers: dict[str, Worker] = attrs.Factory(dict)
+    closed: tuple[str, str] | None = None
+    """The code and message with which new runs are refused."""
+    _admitting: int = 0
+    _changes: weakref.WeakValueDictionary[str, trio.Event] = attrs.Factory(
         weakref.WeakValueDictionary
     )
-    """What the callers of a sleeping run wait on, besides the clock."""
-    draining: bool = False
-    _admitting: int = 0
-    _deleting: list[str] = attrs.Factory(list)
-    _closed: tuple[str, str] | None = None
 
     def __len__(self) -> int:
-        return len(self.live) + self._admitting
+        return len(self.workers) + self._admitting
 
-    async def run(
+    async def start(
+        self, new: NewRun, input: Sequence[Message], sink: Sink | None, *, fresh: bool = False
+    ) -> RunResult:
+        """Starts a run, or joins or returns the one that has its id. A `fresh` id is unused."""
+        if new.run_id not in self.workers:
+            definitions = self.directory.definitions
+            screened = definitions.runnables[new.agent].hooks.screens_input
+            wait = not fresh or bool(new.thread) or new.detached
+            with self._admit():
+                claimed = await self.store.runs.create(new, () if screened else input, wait=wait)
+            if claimed:
+                worker = self._launch(claimed, new, definitions, input, {}, screened)
+                return await self.follow(worker, sink, detach=new.detached)
+
+        first = await self._first_use(new.run_id)
+        for key in "resource", "agent", *(["thread"] if new.thread else []):
+            if getattr(new, key) != getattr(first, key):
+                message = f"run {new.run_id!r} is another {key}'s. Choose an id that is unique."
+                raise MastradError("run_id_taken", message)
+        if not new.detached:
+            return await self.wait(new.run_id, 0, sink, caller=True)
+        twin = self.workers.get(new.run_id)
+        return await (self.follow(twin, None, detach=True) if twin else self.get(new.run_id))
+
+    async def resume(
+        self, run: StoredRun, *, detach: bool, limited: bool = True, recovery: bool = False
+    ) -> Worker | None:
+        """Claims an idle run, moves its signals into its journal, and executes it.
+
+        Returns `None` if the run has changed since it was read, or a signal has cancelled it.
+        """
+        run_id = run.result.run_id
+        if (old := self.workers.get(run_id)) and old.job.run.journal.epoch < run.epoch:
+            await old.job.stop()  # it has released the run, and is about to say so
+        signals = await self.store.signals.unread(run_id)
+        cancelled = any(signal.type == "cancel" for signal in signals.values())
+        if cancelled or not await self.has_agent(run):
+            await self.end(run)
+            return None
+        definitions, detached = self.directory.definitions, run.detached or detach
+        with self._admit(limited):
+            entries = await self.store.runs.entries(run_id)
+            recoveries = run.recoveries + (recovery and run.crashed)
+            claimed = await self.store.runs.claim(run, detached=detached, recoveries=recoveries)
+        if not claimed:
+            return None
+        earlier = collections.defaultdict[str, list[Entry]](list)
+        for each in entries:
+            earlier[each.job].append(each.entry)
+        for waiting, answer in _first_answers(entries, list(signals.values())):
+            body = converter.unstructure(answer)
+            claimed.claim.append(claimed.seq, waiting.job, waiting.agent, answer.type, body)
+            earlier[waiting.job].append(answer)
+        self.store.signals.delete(claimed.claim, list(signals))
+        self._notify_changed(run_id)
+        new = NewRun(run_id, run.agent, run.resource, run.thread, detached, run.request)
+        return self._launch(claimed, new, definitions, (), earlier, False)
+
+    async def has_agent(self, run: StoredRun) -> bool:
+        """Returns False if the run's stored agent has been deleted. Raises if it is just absent."""
+        try:
+            return bool(await self.directory.find(run.agent))
+        except MastradError as error:
+            if error.code == "agent_not_found" and run.request.stored_agent:
+                return False
+            raise
+
+    def can_recover(self, run: StoredRun) -> bool:
+        is_ours = self.recovers and run.agent in self.directory.definitions.runnables
+        return is_ours and run.detached and run.result.status == "interrupted"
+
+    async def recover(self, run: StoredRun) -> Worker | None:
+        """Resumes a detached run that was cut short, or gives it up after too many crashes."""
+        run_id = run.result.run_id
+        if run.crashed and run.recoveries >= MAX_RECOVERIES:
+            message = f"the daemon died {run.recoveries + 1} times during this run, so it is given up."
+            log.error("run %s: %s", run_id, message)
+            await self.end(run, Failure("gave_up", message))
+            return None
+        if worker := await self.resume(run, detach=True, limited=False, recovery=True):
+            log.info("resuming run %s of %s", run_id, run.agent)
+        return worker
+
+    async def end(self, run: StoredRun, error: Failure | None = None) -> None:
+        """Claims a run and cancels it, or fails it with `error`, unless it has changed."""
+        run_id = run.result.run_id
+        entries = await self.store.runs.entries(run_id)
+        if claimed := await self.store.runs.claim(run, detached=False, recoveries=run.recoveries):
+            release_idle(claimed, run, entries, error)
+            self._notify_changed(run_id)
+            await claimed.claim.commit()
+            if run.request.temporary_workspace:
+                await self.discard_files(run_id)
+
+    async def follow(self, worker: Worker, sink: Sink | None, *, detach: bool) -> RunResult:
+        """Waits for a run that has just been launched. It awaits nothing before it watches."""
+        run = worker.job.run
+        if not detach:
+            run.events.backpressure = sink
+            return await self.wait(run.id, run.events.seq, sink, caller=True, worker=worker)
+        if worker.input_stored is not None:
+            await worker.input_stored.wait()
+        return worker.job.result
+
+    async def wait(
         self,
-        new: NewRun,
-        definitions: Definitions,
-        input: Sequence[Message],
+        run_id: str,
+        after: int,
         sink: Sink | None,
         *,
-        fresh: bool,
+        caller: bool = False,
+        worker: Worker | None = None,
     ) -> RunResult:
-        """Starts a run, or joins or returns the one that has its id. A `fresh` id has no twin."""
-        if new.run_id not in self.live and (
-            live := await self._admit(new, definitions, input, fresh)
-        ):
-            return await self.follow(live, sink, detach=new.detached)
-        live = self.live.get(new.run_id)
-        if new.resource != (live.job.run if live else await self.stored(new.run_id)).resource:
-            message = f"run {new.run_id!r} is another resource's. Choose an id that is unique."
-            raise MastradError("run_id_taken", message)
-        if new.detached:
-            return await (self.follow(live, None, detach=True) if live else self.get(new.run_id))
-        return await self.attach(new.run_id, 0, sink, caller=True)
-
-    async def follow(self, live: Live, sink: Sink | None, *, detach: bool) -> RunResult:
-        """For whoever has just started the run. It awaits nothing first, so no event is missed."""
-        if detach:
-            if live.job.run.input_stored is not None:
-                await live.job.run.input_stored.wait()
-            return live.job.result
-        live.job.run.pace = sink
-        return await live.watch(sink, live.job.run.seq, caller=True)
-
-    async def attach(
-        self, run_id: str, after: int, sink: Sink | None, *, caller: bool = False
-    ) -> RunResult:
-        while not (live := self.live.get(run_id)):
-            stored = await self.stored(run_id)
-            entries = await self.host.journal.entries(run_id, after) if sink else []
-            if run_id in self.live:
+        """Sends the events after that `seq`, wherever the run is, until it is no longer running."""
+        signalled = -math.inf
+        while True:
+            if worker := worker or self.workers.get(run_id):
+                await worker.watch(sink, after, caller=caller)
+                if not worker.lost:
+                    return worker.job.result
+                after, worker = max(after, worker.job.run.events.seq), None
                 continue
-            running = stored.result.status == "running"  # in another process
-            told = [*stored_events(entries), *ending_events(stored)]
-            for event in replay(
-                run_id, told, after, math.inf if running or stored.crashed else stored.seq
-            ):
-                if sink:
-                    sink.send(event)
-                    await sink.wait_writable()
-                after = event["seq"]
+            run = await self.stored(run_id)
+            if self.can_recover(run) and not self.closed and run.recoveries < MAX_RECOVERIES - 1:
+                await self.recover(run)
+                continue
+            running = run.result.status == "running"
+            if sink and (run.seq > after or run.crashed) and run_id not in self.workers:
+                after = await self._replay(run, after, sink)
+            if run_id in self.workers:
+                continue
             if not running:
-                return stored.result
+                return run.result
+            if sink and time.monotonic() > signalled + RELAY_LEASE / 3:
+                signalled = time.monotonic()
+                await self.store.signals.send(run_id, Signal("watch"))
             await trio.sleep(POLL)
-        return await live.watch(sink, after, caller=caller)
+
+    async def wait_through_sleeps(self, result: RunResult, how: Following) -> RunResult:
+        """Waits while a workflow only sleeps, and wakes it. The run itself needs no caller."""
+        run_id, after = result.run_id, None
+        while result.is_asleep and not how.detach:
+            changed = self._changes.setdefault(run_id, trio.Event())
+            run = await self.stored(run_id)
+            after = run.seq if after is None else after
+            if run.result == result and (wake_at := result.wake_at):
+                if (left := wake_at - time.time()) > 0:
+                    with trio.move_on_after(min(left, IDLE_POLL)):
+                        await changed.wait()
+                    continue
+                await self.resume(run, detach=True, limited=False)
+            result, after = await self.wait(run_id, after, how.sink), None
+        return result
+
+    async def wait_for_turn(self, thread: str, turn: int) -> None:
+        """Waits until the thread's earlier turns have ended, cancelling those that are idle."""
+        while earlier := await self.store.runs.last_open_turn(thread, turn):
+            try:
+                if worker := self.workers.get(earlier.result.run_id):
+                    await worker.job.finished.wait()
+                elif self.can_recover(earlier):
+                    await (trio.sleep(POLL) if self.closed else self.recover(earlier))
+                elif earlier.result.status in RESUMABLE:
+                    await self.end(earlier)  # the conversation has moved on
+                else:
+                    await trio.sleep(POLL)
+            except MastradError:
+                if not self.store.database.last_error:
+                    raise
 
     async def get(self, run_id: str) -> RunResult:
-        live = self.live.get(run_id)
-        return live.job.result if live else (await self.stored(run_id)).result
+        worker = self.workers.get(run_id)
+        return worker.job.result if worker else (await self.stored(run_id)).result
 
     async def stored(self, run_id: str) -> StoredRun:
-        if stored := await self.host.journal.get(run_id):
-            return stored
+        if run := await self.store.runs.get(run_id):
+            return run
         raise MastradError("run_not_found", f"there is no run {run_id!r}. See `runs.list`.")
 
-    async def cancel(self, run_id: str) -> RunResult:
-        while True:
-            if live := self.live.get(run_id):
-                await live.job.stop()
-                if live.job.result.status != "suspended":
-                    return live.job.result
-            stored = await self.stored(run_id)
-            if stored.result.status in ("suspended", "interrupted"):
-                await withdraw(self.host.journal, stored)
-                self.stir(run_id)
-            elif stored.result.status != "running":
-                await self.host.workspaces.discard(run_id)
-                return stored.result
-            elif stored.owner != self.host.journal.owner:
-                message = f"run {run_id!r} belongs to another process. Stop it there."
-                raise MastradError("run_elsewhere", message)
-
-    def stir(self, run_id: str) -> None:
-        self.stirred.pop(run_id, trio.Event()).set()
-
-    async def delete_thread(self, thread: str, resource: str | None) -> None:
-        """Its runs are cancelled first."""
-        self._deleting.append(thread)
-        try:
-            with self.threads.join(thread) as ticket:
-                await self._stop(
-                    [each for each in self.live.values() if each.job.run.thread == thread]
-                )
-                await ticket.wait()
-                await Threads(self.host.journal).delete(thread)
-                await self.host.workspaces.discard_thread(resource, thread)
-        finally:
-            self._deleting.remove(thread)
-
-    def rosters(self) -> set[Definitions]:
-        """The generations that are still in use."""
-        return {live.job.run.definitions for live in self.live.values()}
-
     async def drain(self, *, restarting: bool) -> None:
-        """Admits no more runs, and waits for those under way, and for their scores."""
-        self.draining = True
-        self._closed = _RESTARTING if restarting else _STOPPING
+        """Admits no more runs, and waits for those under way."""
+        self.closed = _RESTARTING if restarting else _STOPPING
         while len(self):
-            live = next(iter(self.live.values()), None)
-            await (live.job.finished.wait() if live else trio.sleep(POLL))
-        if self.host.scoring:
-            await self.host.scoring.drain()
+            worker = next(iter(self.workers.values()), None)
+            await (worker.job.finished.wait() if worker else trio.sleep(POLL))
 
     async def interrupt_all(self) -> None:
-        self._closed = self._closed or _STOPPING
+        self.closed = self.closed or _STOPPING
+        self.store.database.stopping = True
         with trio.CancelScope(shield=True):
             while self._admitting:
                 await trio.sleep(POLL)
-            await self._stop(list(self.live.values()), "interrupted")
+            async with trio.open_nursery() as nursery:
+                for worker in self.workers.values():
+                    worker.job.cancel("interrupted")  # all at once, or a queued one would begin
+                    nursery.start_soon(worker.job.stop)
 
-    @contextlib.contextmanager
-    def admitting(self, thread: str | None, *, limited: bool = True) -> Iterator[None]:
-        """Shielded, since a run that has been claimed must be launched, to get its result."""
-        if self._closed:
-            raise MastradError(*self._closed)
-        if limited and len(self) >= self.host.slots.total_tokens + self.max_queued:
+    def check_room(self, limited: bool = True) -> None:
+        if self.closed:
+            raise MastradError(*self.closed)
+        if limited and len(self) >= self.slots.total_tokens + self.max_queued:
             raise MastradError(
                 "overloaded",
                 f"{len(self)} runs are under way or queued. Try again later, "
                 "or raise [daemon] max_runs or max_queued in mastra.toml.",
             )
-        if thread in self._deleting:
-            raise MastradError("thread_busy", f"thread {thread!r} is being deleted. Try again.")
+
+    def forget(self, worker: Worker) -> None:
+        if self.workers.get(worker.job.run.id) is worker:
+            del self.workers[worker.job.run.id]
+
+    @contextlib.contextmanager
+    def _admit(self, limited: bool = True) -> Iterator[None]:
+        """Counts a run while it is being claimed. Its caller must launch it with no checkpoint."""
+        self.check_room(limited)
         self._admitting += 1
         try:
-            with trio.CancelScope(shield=True):
-                yield
+            yield
         finally:
             self._admitting -= 1
 
-    def launch(
+    def _launch(
         self,
-        run: Run,
-        agent: AgentSpec,
+        claimed: Claimed,
+        new: NewRun,
+        definitions: Definitions,
         input: Sequence[Message],
-        options: RunOptions | None,
-        detached: bool,
-    ) -> Live:
-        def forget(run: Run) -> None:
-            del self.live[run.id]
-            if run.ticket:
-                run.ticket.leave()
-            if run.input_stored is not None:
-                run.input_stored.set()
-
-        run.on_end = forget
-        job = Job(run, agent, agent.id, input, agent.options.overridden_by(options))
-        live = self.live[run.id] = Live(job, detached)
-        self.host.bus.send(agent.address, job)
-        return live
-
-    async def _admit(
-        self, new: NewRun, definitions: Definitions, input: Sequence[Message], fresh: bool
-    ) -> Live | None:
-        journal, agent, turn = self.host.journal, definitions.root(new.agent), None
-        assert agent
-        stored = () if agent.hooks.screens_input else input
-        with self.admitting(new.thread):
-            ticket = self.threads.join(new.thread) if new.thread else None
-            try:
-                if fresh and not (new.thread or new.detached or journal.database.trouble):
-                    journal.begin(new, stored)
-                    turn = 0
-                else:
-                    turn = await journal.claim(new, stored)
-            finally:
-                if turn is None and ticket:
-                    ticket.leave()
-        if turn is None:
-            return None
+        earlier: Mapping[str, Sequence[Entry]],
+        screened: bool,
+    ) -> Worker:
+        spec, request = definitions.runnables[new.agent], new.request
         run = Run(
-            self.host,
-            definitions,
-            new.run_id,
-            new.resource,
-            new.thread,
-            turn,
-            ticket,
-            new.request.context,
-            temporary_workspace=new.request.temporary_workspace,
-            input_stored=trio.Event() if agent.hooks.screens_input else None,
+            id=new.run_id,
+            resource=new.resource,
+            thread=new.thread,
+            turn=claimed.turn,
+            context=request.context,
+            temporary_workspace=request.temporary_workspace,
+            journal=claimed.claim,
+            events=Publisher(new.run_id, claimed.seq, self.observe),
+            earlier=earlier,
+            runnables=definitions.runnables,
+            bus=self.bus,
+            models=self.models,
+            deps=self.deps,
         )
-        return self.launch(run, agent, input, new.request.options, new.detached)
+        job = Job(run, spec, spec.id, input, spec.options.overridden_by(request.options))
+        input_stored = trio.Event() if screened else None
+        worker = Worker(self, job, definitions, new.detached, claimed.queued, input_stored)
+        self.workers[run.id] = worker
+        self.bus.send(spec.address, worker)
+        return worker
 
-    async def _stop(self, runs: Sequence[Live], status: Status = "cancelled") -> None:
-        async with trio.open_nursery() as nursery:
-            for live in runs:
-                live.job.cancel(status)  # all at once, or one that is queued would begin
-                nursery.start_soon(live.job.stop, status)
+    async def _first_use(self, run_id: str) -> NewRun | StoredRun:
+        if not (worker := self.workers.get(run_id)):
+            return await self.stored(run_id)
+        run = worker.job.run
+        return NewRun(run_id, worker.job.path, run.resource, run.thread, False, Request())
+
+    async def _replay(self, run: StoredRun, after: int, sink: Sink) -> int:
+        run_id = run.result.run_id
+        # The deltas first: they are deleted only once the journal has their replies.
+        found = await self.store.signals.relayed(run_id, after)
+        found += stored_events(run_id, await self.store.runs.entries(run_id, after))
+        found += ending_events(run)
+        return await send_all(sink, found, after, math.inf if run.crashed else run.seq)
+
+    def _notify_changed(self, run_id: str) -> None:
+        if (changed := self._changes.pop(run_id, None)) is not None:
+            changed.set()
+
+
+def _first_answers(
+    entries: Sequence[StoredEntry], signals: Sequence[Signal]
+) -> Iterator[tuple[StoredEntry, Entry]]:
+    """Pairs each entry that still waits with the first answer to it."""
+    last = {getattr(each.entry, "call_id", None): each for each in entries} if signals else {}
+    waiting = {each.n: each for each in last.values()}
+    for signal in signals:
+        if signal.entry and signal.answers in waiting:
+            yield waiting.pop(signal.answers), signal.entry

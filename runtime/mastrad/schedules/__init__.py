@@ -1,1 +1,1 @@
-"""Schedules: what they say, when they are due, and how they stand. `daemon` keeps their time."""
+"""Schedules: their definitions and checks, and the scheduler that fires them."""

@@ -6,9 +6,10 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.spec import Definitions
+from mastrad.definitions import Definitions
 from mastrad.core.convert import Invalid, check_json, parse
 from mastrad.core.errors import suggest
+from mastrad.core.options import short_name
 from mastrad.core.problems import ConfigError, Location
 from mastrad.schedules.cron import Cron
 from mastrad.schedules.definition import Kind, ScheduleSpec
@@ -22,8 +23,8 @@ class _Fields:
     prompt: Any = None
     workflow: str | None = None
     input: Any = None
-    thread: str | None = None
-    resource: str | None = None
+    thread: str | None = attrs.field(default=None, validator=short_name)
+    resource: str | None = attrs.field(default=None, validator=short_name)
 
 
 def check_schedule(
@@ -56,26 +57,19 @@ def check_schedule(
 
 
 def check_target(schedule: ScheduleSpec, definitions: Definitions) -> None:
-    kind, name = schedule.kind, schedule.target
-    known = (
-        definitions.roots
-        if kind == "agent"
-        else {w.name: w for w in definitions.workflows.values()}
-    )
+    kind, name, location = schedule.kind, schedule.target, schedule.location
+    known = definitions.roots if kind == "agent" else [w.name for w in definitions.workflows.values()]
     if name not in known:
-        message = f"the project defines no {kind} {name!r}"
-        raise ConfigError(schedule.location, message, fix=suggest(name, known))
-    if schedule.thread and not known[name].memory:
+        raise ConfigError(location, f"the project defines no {kind} {name!r}", fix=suggest(name, known))
+    if schedule.thread and not definitions.roots[name].memory:
         message = f"agent {name!r} has no memory, so it keeps no threads"
-        raise ConfigError(
-            schedule.location, message, fix="Give it a memory.py, or remove `thread`."
-        )
-    if (body := known[name].body) and not callable(schedule.input):
+        raise ConfigError(location, message, fix="Give it a memory.py, or remove `thread`.")
+    if kind == "workflow" and not callable(schedule.input):
         try:
-            body.arguments.build({} if schedule.input is None else {"input": schedule.input})
+            definitions.workflows[schedule.runnable].messages(schedule.input)
         except Invalid as invalid:
             message = f"workflow {name!r} does not take this: {invalid.message.removesuffix('.')}"
-            raise ConfigError(schedule.location, message, fix="Correct `input`.") from None
+            raise ConfigError(location, message, fix="Correct `input`.") from None
 
 
 def _check_input(input: Any) -> None:

@@ -48,7 +48,7 @@ class Cron:
         return cron
 
     def after(self, moment: float) -> float:
-        """The first due time that is later than `moment`."""
+        """Finds the first due time that is later than `moment`."""
         for minute in CronSim(self._minutes, self.local(moment - 60)):
             start = minute.timestamp()
             for second in self._seconds:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from mastrad.core.problems import Location, caller
+from mastrad.job.run import WORKFLOW
 
 if TYPE_CHECKING:  # a project with no schedule never imports it
     from mastrad.schedules.cron import Cron
@@ -41,6 +42,11 @@ class ScheduleSpec:
     resource: str | None
     location: Location
 
+    @property
+    def runnable(self) -> str:
+        """The id of its agent or workflow."""
+        return self.target if self.kind == "agent" else WORKFLOW + self.target
+
     def owned_by(self, agent: str) -> "ScheduleSpec":
-        """For one in an agent's folder, whose id starts with the agent's."""
+        """Gives a schedule in an agent's folder that agent's id, in its own id and as its target."""
         return attrs.evolve(self, id=agent + self.id.removeprefix(self.target), target=agent)

@@ -2,35 +2,32 @@
 
 import inspect
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
-from mastrad.agent.checks import check_judge
-from mastrad.agent.definition import Agent, Function, tools_by_key
 from mastrad.core.errors import suggest
 from mastrad.core.problems import ConfigError, Location, Problems
-from mastrad.models.base import Model
-from mastrad.models.catalog import Catalog
-from mastrad.scorers.definition import Scorer
+from mastrad.models.judge import CheckJudge, Judge
+from mastrad.scorers.definition import Function, Scorer
 from mastrad.tools.definition import location_of
 
 PARAMETERS = ("input", "output", "expected", "calls", "result", "ctx")
 
 
 @attrs.frozen
-class CheckedScorer:
+class ScorerSpec:
     key: str
     definition: Scorer
     parameters: tuple[str, ...] = ()
     needs_expected: bool = False
-    models: tuple[str | Model, ...] = ()
+    judge: Judge | None = None
 
 
-def check_scorers(agent: Agent, catalog: Catalog, problems: Problems) -> tuple[CheckedScorer, ...]:
-    given = tools_by_key(agent.scorers)
+def check_scorers(given: Mapping[Any, Any] | None, location: Location, check_judge: CheckJudge, problems: Problems) -> tuple[ScorerSpec, ...]:
     if given is None or not all(isinstance(key, str) and key.isprintable() for key in given):
         message = "`scorers` is neither a mapping nor a list of functions with different names"
-        problems.error(agent.location, message, fix='Write it as {"key": scorer}.')
+        problems.error(location, message, fix='Write it as {"key": scorer}.')
         return ()
     checked = []
     for key, value in given.items():
@@ -38,21 +35,19 @@ def check_scorers(agent: Agent, catalog: Catalog, problems: Problems) -> tuple[C
             if not callable(value):
                 fix = 'Make it a function, or scorer(judge="what a good answer is").'
                 message = f"scorer {key!r} is a {type(value).__name__}"
-                raise ConfigError(agent.location, message, fix=fix)
+                raise ConfigError(location, message, fix=fix)
             scorer = value if isinstance(value, Scorer) else Scorer(value)
             if scorer.function:
-                asked = _parameters(scorer.function, location_of(scorer.function, agent.location))
-                checked.append(CheckedScorer(key, scorer, (*asked,), asked.get("expected", False)))
+                asked = _parameters(scorer.function, location_of(scorer.function, location))
+                checked.append(ScorerSpec(key, scorer, (*asked,), asked.get("expected", False)))
             else:
-                models = check_judge(
-                    scorer.model, agent, catalog, scorer.location or agent.location, problems
-                )
-                checked.append(CheckedScorer(key, scorer, models=models))
+                judge = check_judge(scorer.model, scorer.location or location)
+                checked.append(ScorerSpec(key, scorer, judge=judge))
     return tuple(checked)
 
 
 def _parameters(function: Function, location: Location) -> Mapping[str, bool]:
-    """Those that we fill, and whether each is required."""
+    """Finds the parameters that we fill, and whether each is required."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:

@@ -6,12 +6,13 @@ from typing import Any, overload
 
 import attrs
 
-from mastrad.agent.definition import Function
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, caller
 from mastrad.models.base import ModelChoice
 
 DEFAULT_TIMEOUT = 120.0
+
+Function = Callable[..., Any]
 
 
 @attrs.frozen
@@ -42,7 +43,7 @@ class Scorer:
         return getattr(self.function, "__name__", None)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        """So that a decorated function can be called and tested as ever."""
+        """Calls the function, so that a decorated one can be tested as ever."""
         if not self.function:
             raise TypeError("a scorer that has a judge takes no function, and cannot be called")
         return self.function(*args, **keywords)

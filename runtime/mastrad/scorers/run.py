@@ -1,23 +1,20 @@
-"""One scorer's look at one answer."""
+"""Runs one scorer on one answer."""
 
 import copy
 import functools
 from collections.abc import Sequence
-from typing import Any, Self, SupportsFloat
+from typing import Any, SupportsFloat
 
 import attrs
 import trio
 
-from mastrad.agent.job import Job
-from mastrad.agent.judge import judge
-from mastrad.agent.spec import AgentSpec
 from mastrad.core.context import RunContext
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
 from mastrad.core.results import RunResult
 from mastrad.models.catalog import Models
-from mastrad.scorers.checks import CheckedScorer
+from mastrad.scorers.checks import ScorerSpec
 from mastrad.tools.invoke import ThreadPool, invoke
 
 _TASK = (
@@ -29,7 +26,7 @@ _TASK = (
 
 
 @attrs.frozen
-class Mark:
+class Verdict:
     reason: str
     score: float
 
@@ -42,19 +39,14 @@ class Mark:
 class ScoredAnswer:
     """What is kept of a job until it has been scored."""
 
-    agent: AgentSpec
     path: str
     messages: Sequence[AnyMessage]
     result: RunResult
     context: RunContext
     expected: Any = None
 
-    @classmethod
-    def of(cls, job: Job) -> Self:
-        return cls(job.agent, job.path, job.progress.messages, job.result, job.context())
-
     def argument(self, name: str) -> Any:
-        """A copy, since other scorers, and a parent that is still at work, hold the same values."""
+        """Returns a copy, since other scorers and a parent job may hold the same values."""
         match name:
             case "input":
                 return self._input()
@@ -90,9 +82,9 @@ class ScoredAnswer:
         ]
 
 
-async def mark(
-    scorer: CheckedScorer, answer: ScoredAnswer, models: Models, threads: ThreadPool
-) -> Mark:
+async def run_scorer(
+    scorer: ScorerSpec, answer: ScoredAnswer, models: Models, threads: ThreadPool
+) -> Verdict:
     definition = scorer.definition
     if scorer.needs_expected and answer.expected is None:
         raise MastradError("invalid_case", "it needs `expected`, which this case does not have.")
@@ -100,14 +92,10 @@ async def mark(
         if definition.function:
             keywords = {name: answer.argument(name) for name in _given(scorer.parameters, answer)}
             return _read(await invoke(functools.partial(definition.function, **keywords), threads))
+        assert scorer.judge
         shown = _given(("input", "calls", "output", "expected"), answer)
-        return await judge(
-            [models.get(name, answer.agent.catalog) for name in scorer.models],
-            _TASK.format(definition.judge),
-            {name: answer.argument(name) for name in shown},
-            Mark,
-            answer.agent.max_retries,
-        )
+        evidence = {name: answer.argument(name) for name in shown}
+        return await scorer.judge.ask(models, _TASK.format(definition.judge), evidence, Verdict)
     message = f"it timed out after {definition.timeout:g} s. Raise its `timeout`."
     raise MastradError("timeout", message)
 
@@ -116,12 +104,12 @@ def _given(names: Sequence[str], answer: ScoredAnswer) -> list[str]:
     return [name for name in names if name != "expected" or answer.expected is not None]
 
 
-def _read(value: object) -> Mark:
+def _read(value: object) -> Verdict:
     match value:
         case SupportsFloat():
-            return Mark("", float(value))
+            return Verdict("", float(value))
         case (SupportsFloat() as score, str(reason)):
-            return Mark(reason, float(score))
+            return Verdict(reason, float(score))
     message = (
         f"it returned {type(value).__name__}. "
         "Return a number from 0 to 1, True or False, or a pair of that and a reason."

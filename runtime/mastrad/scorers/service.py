@@ -1,142 +1,195 @@
-"""The actor that scores answers in the background. Each scoring that is due ends as a row."""
+"""The actor that scores answers in the background.
 
+A score that is due is stored as pending, with its job's ending, and ends as a row of `scores`.
+"""
+
+import collections
 import contextlib
 import hashlib
 import logging
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import attrs
 import trio
 
 from mastrad.actors.supervisor import ChildSpec
-from mastrad.agent.job import Job
-from mastrad.agent.run import Host
-from mastrad.core.context import current_run_id
+from mastrad.core.context import RunContext, current_run_id
+from mastrad.core.convert import converter, load
 from mastrad.core.errors import describe
+from mastrad.core.results import RunResult
 from mastrad.core.secrets import redact
-from mastrad.scorers.checks import CheckedScorer
-from mastrad.scorers.run import Mark, ScoredAnswer, mark
-from mastrad.store.scores import Score, Scores
+from mastrad.job.job import Job
+from mastrad.job.progress import Progress
+from mastrad.models.catalog import Models
+from mastrad.scorers.checks import ScorerSpec
+from mastrad.scorers.run import ScoredAnswer, Verdict, run_scorer
+from mastrad.store.scores import PendingScore, Score
+from mastrad.store.store import Store
 from mastrad.tools.invoke import ThreadPool
+from mastrad.workspace.catalog import Binding
+from mastrad.workspace.service import Workspaces
 
 log = logging.getLogger(__name__)
 
 WORKERS = 32
 MAX_WAITING = 10_000
+MAX_TRIES = 4
 MAX_TEXT = 2000  # characters of a reason or an error
 
-_STOPPED = "it was not scored, since the process stopped first."
 
-_Due = tuple[CheckedScorer, ScoredAnswer, trio.Event]
+class ScoredAgent(Protocol):
+    @property
+    def scorers(self) -> Sequence[ScorerSpec]: ...
+    @property
+    def workspace(self) -> Binding | None: ...
+
+
+@attrs.frozen
+class _Due:
+    scorer: ScorerSpec
+    answer: ScoredAnswer
+    job: str
+    answered: trio.Event | None = None
+    """Set once the caller has the answer."""
 
 
 class Scoring:
-    def __init__(self, host: Host) -> None:
-        self._scores, self._models = Scores(host.journal.database), host.models
+    def __init__(self, store: Store, models: Models, workspaces: Workspaces, deps: Any) -> None:
+        self._store, self._models, self._workspaces, self._deps = store, models, workspaces, deps
         self._threads = ThreadPool()  # not an agent's, whose tools must not wait for a scorer
-        self._post, self._waiting = trio.open_memory_channel[_Due](MAX_WAITING)
-        self._unscored = 0
-        self._idle = trio.lowlevel.ParkingLot()
+        self._send, self._waiting = trio.open_memory_channel[_Due](MAX_WAITING + WORKERS)
+        self._unscored = collections.Counter[str]()
+        self._scored = trio.lowlevel.ParkingLot()
         self._kept: dict[str, list[ScoredAnswer]] = {}
 
     def actor(self) -> ChildSpec:
-        return ChildSpec("scorers", self._serve, report=lambda: {"unscored": self._unscored})
+        return ChildSpec("scorers", self._serve, report=lambda: {"unscored": self._unscored.total()})
 
-    def submit(self, job: Job) -> None:
-        """Takes a job that has ended. It never waits: what finds no room is stored as an error."""
-        if job.result.status != "completed" or job.result.finish_reason == "tripwire":
+    def submit(self, scorers: Sequence[ScorerSpec], job: Job, result: RunResult) -> None:
+        """Queues the scoring of a job's answer. What finds no room is stored as an error."""
+        if result.status != "completed" or result.finish_reason == "tripwire":
             return
-        answer = ScoredAnswer.of(job)
-        if not job.parent and job.run.id in self._kept:
-            self._kept[job.run.id].append(answer)
+        run = job.run
+        answer = ScoredAnswer(job.path, job.progress.messages, result, job.context())
+        if not job.parent and run.id in self._kept:
+            self._kept[run.id].append(answer)
             return
-        lot = _lot(job.run.id)
-        for scorer in job.agent.scorers:
-            if lot < scorer.definition.sample and not scorer.needs_expected:
-                try:
-                    self._post.send_nowait((scorer, answer, done := trio.Event()))
-                    job.run.scorings.append(done)
-                    self._unscored += 1
-                except trio.WouldBlock:
-                    full = f"it was not scored, since {MAX_WAITING} others wait. Lower `sample`."
-                    self._store(scorer, answer, full)
+        # The same for every scorer, so that equal samples hold the same runs.
+        draw = int.from_bytes(hashlib.sha256(run.id.encode()).digest()[:4]) / 2**32
+        for scorer in scorers:
+            if draw >= scorer.definition.sample or scorer.needs_expected:
+                continue
+            if self._waiting.statistics().current_buffer_used >= MAX_WAITING:
+                full = f"it was not scored, since {MAX_WAITING} others wait. Lower `sample`."
+                self._save(scorer.key, answer, full, None)
+                continue
+            body = {"result": converter.unstructure(attrs.evolve(result, text=""))}
+            if "ctx" in scorer.parameters:  # else the context goes when the run ends
+                body |= {"context": run.context, "temporary": run.temporary_workspace}
+            pending = PendingScore(run.id, job.id, scorer.key, job.spec.address, body)
+            self._store.scores.add_pending(run.journal, pending)
+            self._queue(_Due(scorer, answer, job.id, job.finished))
+
+    async def adopt(self, agents: Mapping[str, ScoredAgent]) -> None:
+        """Queues the scores that dead processes left pending. `agents` is by address."""
+        while adopted := await self._store.scores.adopt(set(agents), WORKERS):
+            for pending in adopted:
+                await self._restore(agents[pending.address], pending)
+            for pending in adopted:
+                await self.drain(pending.run_id)
 
     @contextlib.contextmanager
     def keeping(self, run_id: str) -> Iterator[list[ScoredAnswer]]:
-        """That run's answer goes into this list, and is not scored in the background."""
+        """Collects that run's answer in a list, in place of scoring it in the background."""
         self._kept[run_id] = []
         try:
             yield self._kept[run_id]
         finally:
             del self._kept[run_id]
 
-    async def score_now(self, answer: ScoredAnswer, expected: Any) -> list[Score]:
-        """With every scorer, whatever its `sample`."""
-        answer, found = attrs.evolve(answer, expected=expected), {}
+    async def score_now(self, scorers: Sequence[ScorerSpec], answer: ScoredAnswer) -> list[Score]:
+        """Scores with each of `scorers`, whatever its `sample`."""
+        found = {}
 
-        async def score(scorer: CheckedScorer) -> None:
-            found[scorer.key] = await self._score(scorer, answer)
+        async def score(scorer: ScorerSpec) -> None:
+            found[scorer.key] = await self._score(scorer, answer, None)
 
         async with trio.open_nursery() as nursery:
-            for scorer in answer.agent.scorers:
+            for scorer in scorers:
                 nursery.start_soon(score, scorer)
-        return [found[scorer.key] for scorer in answer.agent.scorers]
+        return [found[scorer.key] for scorer in scorers]
 
-    async def drain(self) -> None:
-        while self._unscored:
-            await self._idle.park()
+    async def drain(self, run_id: str | None = None) -> None:
+        """Waits until that run's scores, or else all, have been given."""
+        while self._unscored[run_id] if run_id else self._unscored:
+            await self._scored.park()
+
+    def _queue(self, due: _Due) -> None:
+        self._send.send_nowait(due)
+        self._unscored[due.answer.result.run_id] += 1
+
+    async def _restore(self, agent: ScoredAgent, pending: PendingScore) -> None:
+        """Rebuilds an answer from the journal, and queues it."""
+        run_id, body = pending.run_id, pending.body
+        run = await self._store.runs.get(run_id)
+        own = [each for each in await self._store.runs.entries(run_id) if each.job == pending.job]
+        if not (run and own):  # it has been deleted
+            return
+        progress = Progress.of(each.entry for each in own)
+        text = progress.reply.text if progress.reply else ""
+        result = attrs.evolve(load(RunResult, body["result"]), text=text)
+        whose: dict[str, Any] = {"run_id": run_id, "resource": run.resource, "thread": run.thread}
+        context = RunContext(**whose, context=body.get("context", {}), deps=self._deps)
+        answer = ScoredAnswer(own[0].agent, progress.messages, result, context)
+        scorer = next((each for each in agent.scorers if each.key == pending.scorer), None)
+        if not scorer or pending.tries > MAX_TRIES:
+            why = f"{MAX_TRIES} processes ended meanwhile" if scorer else "the scorer is gone"
+            self._save(pending.scorer, answer, f"it was not scored, since {why}.", pending.job)
+            return
+        if agent.workspace and "context" in body:
+            temporary = body["temporary"]
+            context.workspace = await self._workspaces.open(agent.workspace, **whose, temporary=temporary)
+        self._queue(_Due(scorer, answer, pending.job))
 
     async def _serve(self, *, task_status: trio.TaskStatus[None]) -> None:
-        try:
-            async with trio.open_nursery() as workers:
-                for _ in range(WORKERS):
-                    workers.start_soon(self._work)
-                task_status.started()
-        finally:
-            for _ in range(self._waiting.statistics().current_buffer_used):
-                scorer, answer, done = self._waiting.receive_nowait()
-                self._store(scorer, answer, _STOPPED)
-                self._settle(done)
+        async with trio.open_nursery() as workers:
+            for _ in range(WORKERS):
+                workers.start_soon(self._work)
+            task_status.started()
 
     async def _work(self) -> None:
-        async for scorer, answer, done in self._waiting:
-            current_run_id.set(answer.result.run_id)
+        async for due in self._waiting:
+            current_run_id.set(run_id := due.answer.result.run_id)
             try:
-                if error := (await self._score(scorer, answer)).error:
-                    log.warning("scorer %r of %s failed: %s", scorer.key, answer.path, error)
+                if due.answered is not None:
+                    await due.answered.wait()
+                if error := (await self._score(due.scorer, due.answer, due.job)).error:
+                    log.warning("scorer %r of %s failed: %s", due.scorer.key, due.answer.path, error)
             finally:
-                self._settle(done)
+                self._unscored[run_id] -= 1
+                if not self._unscored[run_id]:
+                    del self._unscored[run_id]
+                    self._scored.unpark_all()
 
-    def _settle(self, done: trio.Event) -> None:
-        done.set()
-        self._unscored -= 1
-        if not self._unscored:
-            self._idle.unpark_all()
-
-    async def _score(self, scorer: CheckedScorer, answer: ScoredAnswer) -> Score:
-        outcome: Mark | str = _STOPPED
+    async def _score(self, scorer: ScorerSpec, answer: ScoredAnswer, job: str | None) -> Score:
+        outcome: Verdict | str
         try:
-            outcome = await mark(scorer, answer, self._models, self._threads)
+            outcome = await run_scorer(scorer, answer, self._models, self._threads)
         except Exception as error:
             outcome = describe(error)
-        finally:
-            score = self._store(scorer, answer, outcome)
-        return score
+        return self._save(scorer.key, answer, outcome, job)
 
-    def _store(self, scorer: CheckedScorer, answer: ScoredAnswer, outcome: Mark | str) -> Score:
+    def _save(
+        self, scorer: str, answer: ScoredAnswer, outcome: Verdict | str, job: str | None
+    ) -> Score:
         text = outcome if isinstance(outcome, str) else outcome.reason
         text = redact(redact(text), answer.context.context)[:MAX_TEXT]
         text = text.encode(errors="replace").decode()
-        whose = answer.result.run_id, answer.path, scorer.key
+        whose = answer.result.run_id, answer.path, scorer
         if isinstance(outcome, str):
             score = Score(*whose, error=text)
         else:
             score = Score(*whose, outcome.score, text or None)
-        self._scores.add(score)
+        self._store.scores.add(score, job)
         return score
-
-
-def _lot(run_id: str) -> float:
-    """From 0 up to 1, and the same for every scorer, so that equal samples hold the same runs."""
-    return int.from_bytes(hashlib.sha256(run_id.encode()).digest()[:4]) / 2**32

@@ -44,7 +44,7 @@ class _Plain:
 def check_skills(
     skills: object, address: str, tools: Collection[str], location: Location, problems: Problems
 ) -> Skillset | None:
-    """`None` if there are none. `address` and `tools` are the agent's."""
+    """Returns `None` if there are none. `address` and `tools` are the agent's."""
     if (named := skills_by_name(skills)) is None:
         message = "`skills` is not a list of skills with different names"
         problems.error(

@@ -48,7 +48,7 @@ class Skillset:
 
 
 def skills_by_name(skills: object) -> dict[Any, Skill] | None:
-    """`None` if `skills` is not a list of skills with different names."""
+    """Keys a list of skills with different names. Else returns `None`."""
     if not isinstance(skills, list | tuple):
         return None
     named = {s.name: s for s in skills if isinstance(s, Skill) and isinstance(s.name, str)}

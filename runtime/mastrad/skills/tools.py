@@ -9,8 +9,7 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.agent.definition import Function
-from mastrad.agent.job import Job
+from mastrad.job.job import Job
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.problems import Location, Problems
@@ -22,18 +21,9 @@ from mastrad.workspace.paging import Positive, page
 MAX_LISTED = 100  # files of one skill
 
 
-async def offer_skills(
-    job: Job, system: str, ask: Callable[[Job, Function], Awaitable[Any]]
-) -> tuple[str, dict[str, Tool]]:
-    """The system prompt with the skills in it, and their tools."""
-    agent, skills, active = job.agent, job.agent.skills, job.options.active_tools
-    if callable(skills):
-        given, problems = await ask(job, skills), Problems()
-        taken = () if callable(agent.tools) else agent.tools
-        skills = check_skills(given, agent.address, taken, agent.definition.location, problems)
-        problems.raise_errors()
-    if not skills:
-        return system, {}
+def offer_skills(job: Job, skills: Skillset, system: str) -> tuple[str, dict[str, Tool]]:
+    """Returns the system prompt with the skills listed in it, and their tools."""
+    active = job.options.active_tools
     if job.workspace:
         job.workspace.bundles = skills.bundles
     if active is None or LOAD in active:
@@ -94,7 +84,7 @@ async def _locate(ctx: RunContext, skill: SkillSpec) -> str:
 
 @functools.cache
 def _tools() -> dict[str, Tool]:
-    def make(name: str, function: Function) -> Tool:
+    def make(name: str, function: Callable[..., Any]) -> Tool:
         unbound = functools.partial(function, skills=None)  # which hides it from the model
         tool = make_tool(name, unbound, Location(Path(__file__)), Problems())
         return attrs.evolve(tool, options=ToolOptions(idempotent=True))

@@ -1,6 +1,5 @@
 """The agents that are saved through the editor. Each save is a row, and the newest is the agent."""
 
-import sqlite3
 import time
 from typing import Any
 
@@ -8,9 +7,10 @@ import attrs
 
 from mastrad.core.convert import pack, unpack
 from mastrad.store.database import Database
+from mastrad.store.paging import Page, select_page
 
 _VERSIONS = """SELECT id, version, body,
-    (SELECT saved_at FROM agents first WHERE first.id = agents.id AND first.version = 1), saved_at
+    (SELECT saved_at FROM agents v WHERE v.id = agents.id AND v.version = 1), saved_at
     FROM agents"""
 
 
@@ -29,33 +29,26 @@ class AgentStore:
         self._known: dict[tuple[str, int, float], SavedAgent] = {}
 
     async def all(self) -> dict[str, SavedAgent]:
-        """By id. Only what has changed is read again, whichever process changed it."""
-        known = self._known
+        """Reads the newest version of each agent, by id. Only what has changed is decoded."""
+        sql = """SELECT id, version, saved_at FROM agents WHERE (id, version) IN
+            (SELECT id, max(version) FROM agents GROUP BY id) ORDER BY id"""
+        newest = {}
+        for key in await self._database.query(sql):
+            if known := self._known.get(key):
+                newest[key] = known
+            elif found := await self.versions(key[0], Page(1)):
+                newest[key] = found[0]
+        self._known = newest
+        return {saved.id: saved for saved in newest.values()}
 
-        def read(connection: sqlite3.Connection) -> dict[tuple[str, int, float], SavedAgent]:
-            newest = "SELECT id, max(version), saved_at FROM agents GROUP BY id ORDER BY id"
-            one = f"{_VERSIONS} WHERE id = ? AND version = ? AND saved_at = ?"
-            with connection:
-                connection.execute("BEGIN")
-                return {
-                    key: known.get(key) or SavedAgent(*connection.execute(one, key).fetchone())
-                    for key in connection.execute(newest)
-                }
-
-        self._known = await self._database.look(read)
-        return {saved.id: saved for saved in self._known.values()}
-
-    async def versions(self, id: str, before: int, limit: int) -> list[SavedAgent]:
-        """Newest first."""
-        sql = f"{_VERSIONS} WHERE id = ? AND version < ? ORDER BY version DESC LIMIT ?"
-        return [SavedAgent(*row) for row in await self._database.read(sql, id, before, limit)]
+    async def versions(self, id: str, page: Page) -> list[SavedAgent]:
+        sql, values = select_page(f"{_VERSIONS} WHERE id = :id", ["version"], page)
+        return [SavedAgent(*row) for row in await self._database.query(sql, **values, id=id)]
 
     async def save(self, id: str, body: dict[str, Any]) -> None:
         sql = """INSERT INTO agents
-            SELECT ?1, coalesce(max(version), 0) + 1, ?2, ?3 FROM agents WHERE id = ?1"""
-        values = id, time.time(), pack(body)
-        await self._database.transact(lambda connection: connection.execute(sql, values).rowcount)
+            SELECT :id, coalesce(max(version), 0) + 1, :at, :body FROM agents WHERE id = :id"""
+        await self._database.execute(sql, id=id, at=time.time(), body=pack(body))
 
     async def delete(self, id: str) -> None:
-        sql = "DELETE FROM agents WHERE id = ?"
-        await self._database.transact(lambda connection: connection.execute(sql, [id]).rowcount)
+        await self._database.execute("DELETE FROM agents WHERE id = :id", id=id)

@@ -1,52 +1,83 @@
 """Opens the database: private, durable, and in the current format."""
 
+import contextlib
 import fcntl
 import os
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
+from mastrad.core.errors import MastradError
+from mastrad.store.owners import Owners
 from mastrad.store.schema import MIGRATIONS, migrate, version_of
 
-LOCK_TIMEOUT = 5.0
+LOCK_TIMEOUT = 1.0  # seconds that one attempt to write waits for the lock
+OPEN_TIMEOUT = 30.0
+
+RESTORE = "Restore it from a backup, or move it and its -wal file away to start afresh."
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    # One process at a time: while a new database changes to WAL, SQLite fails instead of waiting.
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        return _connect(path)
-    finally:
-        os.close(folder)
+@contextlib.contextmanager
+def open_writer(path: Path, owners: Owners) -> Iterator[sqlite3.Connection]:
+    """Creates or migrates the database, and registers this process as one of its owners."""
+    with contextlib.ExitStack() as stack:
+        # One process at a time, so that none registers while another migrates.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            _ensure_exists(path)
+            connection = stack.enter_context(contextlib.closing(connect(path, "rw")))
+            _prepare(connection, path, owners)
+            stack.enter_context(owners.register())
+        finally:
+            os.close(folder)
+        yield connection
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    if not path.exists():
-        os.close(os.open(path, os.O_CREAT, 0o600))  # SQLite gives its side files the same mode
-    connection = sqlite3.connect(
-        path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+def connect(path: Path, mode: str) -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    return sqlite3.connect(
+        uri, OPEN_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
     )
-    try:
-        current = version_of(connection, path) == len(MIGRATIONS)
-        connection.execute("PRAGMA journal_mode = WAL")
-        connection.execute("PRAGMA synchronous = FULL")
-        connection.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync stops at the disk's cache
-        connection.execute("PRAGMA secure_delete = ON")
-        connection.execute("PRAGMA foreign_keys = ON")
-        if not current:
-            migrate(connection, path)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
 
 def truncate_log(connection: sqlite3.Connection) -> bool:
-    """False, without waiting, if another connection is in the way."""
+    """Empties the write-ahead log. Returns False at once if another connection is in the way."""
     connection.execute("PRAGMA busy_timeout = 0")
     try:
         return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
-    except sqlite3.OperationalError:
+    except sqlite3.DatabaseError:
         return False
     finally:
         connection.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")
+
+
+def _ensure_exists(path: Path) -> None:
+    """Creates a database with its header in place, so that an empty file always means a loss."""
+    if path.exists() or Path(f"{path}-wal").exists():
+        if not (path.exists() and path.stat().st_size):
+            message = f"{path} has been emptied or deleted, and its data is gone. {RESTORE}"
+            raise MastradError("store_unavailable", message)
+        return
+    new = path.with_suffix(".new")
+    os.close(os.open(new, os.O_CREAT | os.O_TRUNC, 0o600))  # its side files get the same mode
+    with contextlib.closing(sqlite3.connect(new)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+    new.rename(path)
+
+
+def _prepare(connection: sqlite3.Connection, path: Path, owners: Owners) -> None:
+    version = version_of(connection, path)
+    connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync stops at the disk's cache
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("PRAGMA foreign_keys = ON")
+    if version < len(MIGRATIONS):
+        if others := owners.others():
+            pids = ", ".join(name.partition("-")[0] for name in others)
+            message = f"{path} must be upgraded, but an older mastrad (pid {pids}) is using it."
+            raise MastradError("store_unavailable", f"{message} Stop that process first.")
+        migrate(connection, version)
+    connection.execute("PRAGMA schema_version")  # a first read, which creates the log
+    connection.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")

@@ -1,182 +1,287 @@
-"""One connection and one writer: statements queue up, and commit in groups off the event loop.
+"""Group commit on one writing connection, and reads on connections of their own.
 
-Writes land in the order they were made. Those that cannot land stay queued, so that a journal never
-has a hole; a read sees every write that was made before it.
+Units of work commit in the order in which they were submitted, many to a transaction, in a thread.
+A unit that cannot be written fails alone. A fault of the whole database that may pass, such as a
+held lock or a full disk, keeps the units queued until it does.
 """
 
 import contextlib
+import logging
+import math
+import os
+import shutil
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
 import trio
 
-from mastrad.core.errors import MastradError
-from mastrad.store.connection import connect, truncate_log
+from mastrad.core.errors import MastradError, describe
+from mastrad.store.connection import RESTORE, connect, open_writer, truncate_log
+from mastrad.store.owners import Owners
+from mastrad.store.schema import MIGRATIONS
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Operation = Callable[[sqlite3.Connection], T]
 
-LINGER = 0.02  # how long a write that nobody waits for may wait for company
-RETRY_AFTER = 1.0
+LINGER = 0.02  # how long a unit that nobody waits for may stay uncommitted
+RETRY_AFTER = 0.1
+PAUSE = 0.02
+REQUEST_TIMEOUT = 20.0  # how long a client's request waits for a fault to pass
+READERS = 8
+LARGE = 2**18  # bytes; a unit of this size may be the only one that has no room
 
-_RESTORE = "Restore it from a backup, or move it away to start afresh."
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+_PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN)
 _FIXES = {
-    sqlite3.SQLITE_FULL: "Free some disk space.",
     sqlite3.SQLITE_BUSY: "Another program holds its lock: close that program.",
-    **dict.fromkeys(_DAMAGE, _RESTORE),
+    **dict.fromkeys(_DAMAGE, RESTORE),
 }
 
 
-@attrs.define
-class _Work:
-    """A function for the writer's thread, whose caller waits for its value."""
+@attrs.define(eq=False)
+class Unit:
+    """Writes that commit together or not at all. `operation` may be called more than once."""
 
-    function: Callable[[sqlite3.Connection], Any]
+    operation: Operation[Any]
+    size: int = 0
+    deadline: float = math.inf
+    on_done: Callable[["Unit"], None] | None = None
+    started: bool = False
+    settled: bool = False
     value: Any = None
     error: MastradError | None = None
-
-
-@attrs.define
-class _Batch:
-    writes: list[tuple[str, Sequence[Any]] | _Work] = attrs.Factory(list)
-    reads: list[_Work] = attrs.Factory(list)
-    unwiped: bool = False
-    error: MastradError | None = None
-    wanted: trio.Event = attrs.Factory(trio.Event)
-    lingering: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    """Its deadline is when the batch lands although nobody waits for it."""
     done: trio.Event = attrs.Factory(trio.Event)
 
 
 class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._next = _Batch()
-        self._closed: MastradError | None = None
-        self._unwiped = False
-        self._damage: MastradError | None = None
+    def __init__(self, path: Path, owners: Owners) -> None:
+        self._path, self._owners = path, owners
+        self._queue: list[Unit] = []
+        self._last: Unit | None = None
+        self._urgent, self._linger = trio.Event(), trio.CancelScope()
         self._thread = trio.CapacityLimiter(1)  # not trio's shared one, which others can exhaust
-        self.trouble: MastradError | None = None
-        """Why the last commit failed, if it did."""
+        self._read_threads = trio.CapacityLimiter(READERS)
+        self._readers: list[sqlite3.Connection] = []
+        self._inodes: dict[str, int] = {}
+        self._fatal: MastradError | None = None
+        self._wipes: list[trio.Event] = []
+        self.last_error: MastradError | None = None
+        """Why nothing can be written at present, if that is so."""
+        self.stopping = False
+        """Once set, units no longer wait for a fault to pass."""
 
-    def write(self, sql: str, *values: Any) -> None:
-        if not self._next.writes:
-            self._next.lingering.deadline = trio.current_time() + LINGER
-        self._next.writes.append((sql, values))
+    def submit(self, unit: Unit) -> Unit:
+        if self._fatal:
+            _finish(unit, self._fatal)
+        else:
+            if not self._queue:
+                self._linger.deadline = trio.current_time() + LINGER
+            self._queue.append(unit)
+            self._last = unit
+        return unit
 
-    async def commit(self) -> None:
-        """Returns once every earlier write is safe from a crash and from power loss."""
-        if error := (await self._flush()).error:
-            raise error
+    async def wait(self, unit: Unit) -> None:
+        """Returns once the unit has failed, or is safe from a crash and from power loss."""
+        if not unit.started:
+            self._urgent.set()
+        await unit.done.wait()
 
-    async def transact(self, function: Callable[[sqlite3.Connection], T]) -> T:
-        """Reads and writes in one step, and commits. If that fails, it is not tried again."""
-        self._next.writes.append(work := _Work(function))
-        await self.commit()
-        value: T = work.value
+    async def transact(self, operation: Operation[T], size: int = 0) -> T:
+        """Commits `operation` and returns its value. It cannot be cancelled, but times out."""
+        unit = self.submit(Unit(operation, size, trio.current_time() + REQUEST_TIMEOUT))
+        with trio.CancelScope(shield=True):
+            await self.wait(unit)
+        if unit.error:
+            raise unit.error
+        value: T = unit.value
         return value
 
-    async def read(self, sql: str, *values: Any) -> list[Any]:
-        return await self.look(lambda connection: connection.execute(sql, values).fetchall())
+    async def execute(self, sql: str, /, **values: Any) -> int:
+        """Commits one statement, and returns the number of rows that it changed."""
+        return await self.transact(lambda connection: connection.execute(sql, values).rowcount)
 
-    async def look(self, function: Callable[[sqlite3.Connection], T]) -> T:
-        """Calls `function` in the writer's thread, outside any transaction."""
-        self._next.reads.append(work := _Work(function))
-        await self._flush()
-        if work.error:
-            raise work.error
-        value: T = work.value
-        return value
+    async def read(self, operation: Operation[T]) -> T:
+        """Calls `operation` on a reading connection, which sees all that has been committed."""
+        try:
+            return await trio.to_thread.run_sync(self._read, operation, limiter=self._read_threads)
+        except sqlite3.DatabaseError as error:
+            raise self._explain(error) from None
+
+    async def query(self, sql: str, /, **values: Any) -> list[Any]:
+        return await self.read(lambda connection: connection.execute(sql, values).fetchall())
+
+    async def flush(self) -> None:
+        """Waits briefly for queued writes, so that a client's listing shows what it has seen."""
+        if self._last and not self.last_error:
+            with trio.move_on_after(LINGER * 3):
+                await self.wait(self._last)
+
+    async def pause(self) -> None:
+        """Leaves the write lock free between the steps of long work, for other processes to take."""
+        await trio.sleep(PAUSE if self._owners.others() else 0)
 
     async def wipe_log(self) -> None:
         """Empties the write-ahead log, which still holds what has been deleted.
 
-        If another program is reading it, that is tried again until it can be done.
+        If a long read is in the way, this returns, and the writer goes on trying.
         """
-        self._unwiped = True
-        await self._flush()
+        self._wipes.append(wiped := trio.Event())
+        self._urgent.set()
+        with trio.move_on_after(RETRY_AFTER * 5):
+            await wiped.wait()
+
+    def check(self) -> MastradError | None:
+        """Returns the reason why nothing can be written, if there is one."""
+        for path, inode in self._inodes.items():
+            with contextlib.suppress(OSError):
+                stat = os.stat(path)
+                if stat.st_ino == inode and (stat.st_size or path.endswith("-wal")):
+                    continue
+            message = f"{path} was deleted, emptied or replaced while in use. Stop mastrad."
+            self._fatal = self._fatal or MastradError("store_unavailable", f"{message} {RESTORE}")
+        return self._fatal or self.last_error
+
+    def close(self, reason: MastradError) -> None:
+        self._fatal = self._fatal or reason
+        while self._queue:
+            _finish(self._queue.pop(0), reason)
 
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        try:
-            connection = await trio.to_thread.run_sync(connect, self._path, limiter=self._thread)
-        except (sqlite3.Error, OSError) as error:
-            raise self._explain(error) from None
-        with contextlib.closing(connection):
+        with contextlib.ExitStack() as stack:
+            opening = open_writer(self._path, self._owners)
+            try:
+                connection = await self._in_thread(stack.enter_context, opening)
+            except (sqlite3.Error, OSError) as error:
+                raise self._explain(error) from None
+            self._inodes = {p: os.stat(p).st_ino for p in (str(self._path), f"{self._path}-wal")}
+            self.stopping = False
             task_status.started()
             try:
                 while True:
-                    with self._next.lingering:
-                        await self._next.wanted.wait()
-                    await self._land(connection)
+                    with self._linger:
+                        await self._urgent.wait()
+                    await self._commit_queue(connection)
             finally:
-                await self._land(connection)
+                self.stopping = True
+                await self._commit_queue(connection)
+                while self._readers:  # before the writer, which must be last to remove the log
+                    self._readers.pop().close()
 
-    def close(self, reason: MastradError) -> None:
-        self._closed = reason
-        self._fail(self._next, reason)
+    async def _commit_queue(self, connection: sqlite3.Connection) -> None:
+        """Commits what is queued. Later units wait until all of these have settled."""
+        batch, self._queue = self._queue, []
+        self._urgent, self._linger = trio.Event(), trio.CancelScope()
+        for unit in batch:
+            unit.started = True
+        while batch or (self.last_error and not self._fatal):
+            error = await self._in_thread(self._attempt, connection, batch)
+            if error and not self.last_error:
+                log.error("%s", error)
+            self.last_error = error
+            batch = self._finish_settled(batch)
+            if error:
+                self._queue = self._finish_settled(self._queue)
+                if self.stopping or self._fatal:
+                    return
+                with trio.CancelScope(shield=bool(batch)):
+                    await trio.sleep(RETRY_AFTER)
+        if self._wipes and not self._fatal:
+            wipes, self._wipes = self._wipes, []
+            if await self._in_thread(truncate_log, connection):
+                for wiped in wipes:
+                    wiped.set()
+            else:
+                self._wipes += wipes
+                self._linger.deadline = min(self._linger.deadline, trio.current_time() + RETRY_AFTER)
 
-    async def _flush(self) -> _Batch:
-        if self._closed:
-            raise self._closed
-        batch = self._next
-        batch.wanted.set()
-        await batch.done.wait()
-        return batch
+    def _finish_settled(self, units: list[Unit]) -> list[Unit]:
+        """Wakes the waiters of the units that have settled or must give up. Returns the others."""
+        now = math.inf if self.stopping or self._fatal else trio.current_time()
+        for unit in units:
+            if unit.settled or unit.deadline <= now:
+                _finish(unit, unit.error if unit.settled else self.last_error)
+                self._last = None if unit is self._last else self._last
+        return [unit for unit in units if not unit.done.is_set()]
 
-    async def _land(self, connection: sqlite3.Connection) -> None:
-        batch, self._next = self._next, _Batch()
-        batch.unwiped, self._unwiped = self._unwiped, False
+    async def _in_thread(self, function: Callable[..., T], *args: Any) -> T:
+        with trio.CancelScope(shield=True):
+            return await trio.to_thread.run_sync(function, *args, limiter=self._thread)
+
+    def _attempt(self, connection: sqlite3.Connection, batch: list[Unit]) -> MastradError | None:
+        """Settles as many units as it can, and returns the fault that stopped it, if any."""
+        if self.check() and self._fatal:
+            return self._fatal  # writing could only make it worse
         try:
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(self._apply, connection, batch, limiter=self._thread)
-        except Exception as error:  # a fault of ours, which trying again would only repeat
-            self._fail(batch, self._explain(error))
-            raise
-        self.trouble = batch.error or self._damage
-        self._unwiped |= batch.unwiped
-        if batch.error:
-            self._next.writes[:0] = [write for write in batch.writes if isinstance(write, tuple)]
-        if batch.error or self._unwiped:
-            self._next.lingering.deadline = trio.current_time() + RETRY_AFTER
-        batch.done.set()
+            self._commit_batch(connection, batch or [Unit(_probe)])
+        except (sqlite3.Error, OSError) as error:
+            return self._explain(error)
+        return None
 
-    def _apply(self, connection: sqlite3.Connection, batch: _Batch) -> None:
+    def _commit_batch(self, connection: sqlite3.Connection, batch: list[Unit]) -> None:
+        """Halves a batch that fails, until the unit at fault is alone."""
+        large = sum(unit.size for unit in batch if unit.size >= LARGE)
+        free = shutil.disk_usage(self._path).free if large else 0
         try:
-            if batch.writes and self._damage:
-                batch.error = self._damage  # writing could only make it worse
-            elif batch.writes or self.trouble:
-                with connection:
-                    connection.execute("BEGIN IMMEDIATE")
-                    for write in batch.writes:
-                        if isinstance(write, tuple):
-                            connection.execute(*write)
-                        else:
-                            write.value = write.function(connection)
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-            raise
-        except sqlite3.DatabaseError as error:
-            batch.error = self._explain(error)
-        if batch.unwiped and not batch.error:
-            batch.unwiped = not truncate_log(connection)
-        for read in batch.reads:
-            try:
-                read.value = read.function(connection)
-            except sqlite3.DatabaseError as error:
-                read.error = self._explain(error)
+            # It is written to the log and then to the database, and must not leave the disk full.
+            if LARGE < free < 2 * large + LARGE:
+                message = f"{self._path} has too little free space for {large:,} more bytes."
+                raise MastradError("store_unavailable", f"{message} Free some disk space.")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                for unit in batch:
+                    unit.value = unit.operation(connection)
+        except Exception as error:
+            code = _code(error)
+            if code in (*_DAMAGE, *_PASSING) or (code in _NO_ROOM and free <= LARGE):
+                raise
+            if len(batch) > 1:
+                self._commit_batch(connection, batch[: len(batch) // 2])
+                self._commit_batch(connection, batch[len(batch) // 2 :])
+                return
+            batch[0].error = self._explain(error)
+        for unit in batch:
+            unit.settled = True
 
-    def _fail(self, batch: _Batch, error: MastradError) -> None:
-        batch.error = error
-        for read in batch.reads:
-            read.error = error
-        batch.done.set()
+    def _read(self, operation: Operation[T]) -> T:
+        try:
+            connection = self._readers.pop()
+        except IndexError:
+            connection = connect(self._path, "ro")
+        try:
+            return operation(connection)
+        finally:
+            self._readers.append(connection)
 
     def _explain(self, cause: Exception) -> MastradError:
-        code = getattr(cause, "sqlite_errorcode", 0) & 0xFF
+        if isinstance(cause, MastradError):
+            return cause
+        if not ((code := _code(cause)) or isinstance(cause, OSError)):
+            return MastradError("store_unavailable", f"cannot store a value: {describe(cause)}")
         fix = _FIXES.get(code, "Check the disk, its free space and the file's permissions.")
         error = MastradError("store_unavailable", f"cannot use {self._path}: {cause}. {fix}")
+        self.check()
         if code in _DAMAGE:
-            self._damage = error
-        return error
+            self._fatal = self._fatal or error
+        return self._fatal or error
+
+
+def _finish(unit: Unit, error: MastradError | None) -> None:
+    unit.error = error
+    if unit.on_done:
+        unit.on_done(unit)
+    unit.done.set()
+
+
+def _probe(connection: sqlite3.Connection) -> None:
+    """Writes one page, to find out whether a fault has passed."""
+    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

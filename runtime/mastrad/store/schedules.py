@@ -1,4 +1,4 @@
-"""How each schedule stands. What it says is in its file."""
+"""The state of each schedule. Its definition is in its file."""
 
 from typing import Any
 
@@ -22,21 +22,20 @@ class ScheduleState:
     """Why the last due time started no run."""
 
 
+@attrs.frozen
 class ScheduleStore:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    _database: Database
 
     async def get(self, id: str) -> ScheduleState:
-        rows = await self._database.read(f"{_ALL} WHERE id = ?", id)
+        rows = await self._database.query(f"{_ALL} WHERE id = :id", id=id)
         return ScheduleState(*rows[0][1:]) if rows else ScheduleState()
 
     async def all(self) -> dict[str, ScheduleState]:
-        return {id: ScheduleState(*rest) for id, *rest in await self._database.read(_ALL)}
+        return {id: ScheduleState(*rest) for id, *rest in await self._database.query(_ALL)}
 
     async def change(self, id: str, **columns: Any) -> None:
-        """Leaves the other columns alone, so that a fire never undoes a pause."""
-        assignments = ", ".join(f"{column} = ?" for column in columns)
-        self._database.write("INSERT OR IGNORE INTO schedules (id) VALUES (?)", id)
-        sql = f"UPDATE schedules SET {assignments} WHERE id = ?"
-        self._database.write(sql, *columns.values(), id)
-        await self._database.commit()
+        """Sets those columns alone, so that a fire never undoes a pause."""
+        assignments = ", ".join(f"{column} = :{column}" for column in columns)
+        sql = f"""INSERT INTO schedules (id, {", ".join(columns)})
+            VALUES (:id, :{", :".join(columns)}) ON CONFLICT (id) DO UPDATE SET {assignments}"""
+        await self._database.execute(sql, id=id, **columns)

@@ -120,14 +120,72 @@ MIGRATIONS = [
         updated_at REAL NOT NULL
     )
     """,
+    """
+    ALTER TABLE runs ADD epoch INTEGER NOT NULL DEFAULT 1;  -- goes up at each claim and release
+    ALTER TABLE runs ADD turn INTEGER;  -- its number in its thread
+    ALTER TABLE runs ADD spent BLOB;  -- tokens and cost, while it has no result
+    UPDATE runs SET turn = id WHERE thread IS NOT NULL;
+    DROP INDEX unfinished;
+    DROP INDEX turns;
+    DROP INDEX open_turns;
+    CREATE UNIQUE INDEX turns ON runs (thread, turn) WHERE thread IS NOT NULL;
+    CREATE INDEX open_turns ON runs (thread, turn) WHERE thread IS NOT NULL AND request IS NOT NULL;
+    CREATE INDEX recoverable ON runs (status, detached) WHERE status = 'interrupted';
+    CREATE INDEX runs_by_status ON runs (status);
+    CREATE INDEX runs_of_agent ON runs (agent);
+    CREATE INDEX runs_of_resource ON runs (resource) WHERE resource IS NOT NULL;
+
+    ALTER TABLE journal ADD n INTEGER;  -- orders a run's entries
+    UPDATE journal SET n = id;
+    DROP INDEX journal_of_run;
+    CREATE UNIQUE INDEX journal_of_run ON journal (run_id, n);
+
+    ALTER TABLE threads ADD head INTEGER NOT NULL DEFAULT 0;  -- its last turn
+    ALTER TABLE threads ADD updated_at REAL;
+    ALTER TABLE threads ADD deleted_by TEXT;  -- the owner that is deleting it
+    UPDATE threads SET updated_at = created_at;
+    UPDATE threads SET (head, updated_at) =
+        (SELECT turn, started_at FROM runs WHERE thread = threads.thread ORDER BY turn DESC LIMIT 1)
+        WHERE thread IN (SELECT thread FROM runs);
+    CREATE INDEX half_deleted ON threads (deleted_by) WHERE deleted_by IS NOT NULL;
+
+    INSERT INTO passage_words (passage_words, rank) VALUES ('usermerge', 2);  -- see `_merge`
+
+    CREATE TABLE signals (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        run_id TEXT NOT NULL REFERENCES runs (run_id) ON DELETE CASCADE,
+        type TEXT NOT NULL,
+        answers INTEGER,
+        entry_type TEXT,
+        entry BLOB
+    );
+    CREATE INDEX signals_of_run ON signals (run_id);
+
+    CREATE TABLE relayed (
+        run_id TEXT NOT NULL REFERENCES runs (run_id) ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        events BLOB NOT NULL
+    );
+    CREATE INDEX relayed_of_run ON relayed (run_id, seq);
+
+    CREATE TABLE pending_scores (
+        run_id TEXT NOT NULL REFERENCES runs (run_id) ON DELETE CASCADE,
+        job TEXT NOT NULL,
+        scorer TEXT NOT NULL,
+        address TEXT NOT NULL,
+        body BLOB NOT NULL,
+        tries INTEGER NOT NULL,
+        owner TEXT NOT NULL,
+        PRIMARY KEY (run_id, job, scorer)
+    )
+    """,
 ]
 
 
-def migrate(connection: sqlite3.Connection, path: Path) -> None:
+def migrate(connection: sqlite3.Connection, version: int) -> None:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
-        taken = version_of(connection, path)  # another process may have gone first
-        for step in MIGRATIONS[taken:]:
+        for step in MIGRATIONS[version:]:
             for statement in step.split(";"):
                 connection.execute(statement)
         connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")

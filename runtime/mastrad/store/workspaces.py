@@ -24,20 +24,16 @@ class WorkspaceStore:
     _database: Database
 
     async def get(self, id: str) -> SavedWorkspace | None:
-        rows = await self._database.read(f"{_ALL} WHERE id = ?", id)
+        rows = await self._database.query(f"{_ALL} WHERE id = :id", id=id)
         return SavedWorkspace(*rows[0]) if rows else None
 
     async def all(self) -> list[SavedWorkspace]:
-        return [SavedWorkspace(*row) for row in await self._database.read(f"{_ALL} ORDER BY id")]
+        return [SavedWorkspace(*row) for row in await self._database.query(f"{_ALL} ORDER BY id")]
 
     async def save(self, id: str, body: dict[str, Any]) -> None:
-        self._database.write(
-            "INSERT INTO workspaces VALUES (?1, ?2, ?3, ?3)"
-            " ON CONFLICT (id) DO UPDATE SET body = ?2, updated_at = ?3",
-            *(id, pack(body), time.time()),
-        )
-        await self._database.commit()
+        sql = """INSERT INTO workspaces VALUES (:id, :body, :at, :at)
+            ON CONFLICT (id) DO UPDATE SET body = :body, updated_at = :at"""
+        await self._database.execute(sql, id=id, body=pack(body), at=time.time())
 
     async def delete(self, id: str) -> None:
-        self._database.write("DELETE FROM workspaces WHERE id = ?", id)
-        await self._database.commit()
+        await self._database.execute("DELETE FROM workspaces WHERE id = :id", id=id)

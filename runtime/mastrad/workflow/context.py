@@ -5,37 +5,56 @@ import datetime
 import functools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import attrs
 import trio
 
-from mastrad.agent.definition import Function
-from mastrad.agent.delegation import delegate
-from mastrad.agent.job import Job
-from mastrad.agent.spec import Subagent, tool_name
+from mastrad.job.delegation import delegate, tool_name
+from mastrad.job.job import Job
+from mastrad.job.run import WORKFLOW
+from mastrad.core.ids import idempotency_key
+from mastrad.workflow.values import Fingerprint
 from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError, suggest
-from mastrad.core.events import ResumeValue, ToolCall
+from mastrad.core.events import RepeatStep, ResumeValue, ToolCall, ToolStart
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.options import RunOptions
-from mastrad.core.results import SHORT_SLEEP, Waiting
+from mastrad.core.results import Waiting
 from mastrad.core.schema import Schema
 from mastrad.core.secrets import redact
 from mastrad.models.retry import backoff
-from mastrad.tools.definition import ToolOptions
+from mastrad.tools.definition import Backend, ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow import values
 from mastrad.workflow.steps import Halt, StepFailed, Steps, Work
 
+SHORT_SLEEP = 5.0  # seconds; a workflow that sleeps longer is suspended
+
+Function = Callable[..., Any]
 Bound = functools.partial[Any]
+
+_DEFAULT_OPTIONS = ToolOptions()
+
+
+@attrs.frozen
+class _Policy:
+    retries: int
+    idempotent: bool
+    timeout: float = math.inf
 
 
 class WorkflowContext:
     def __init__(self, job: Job, steps: Steps) -> None:
         self._job, self._steps = job, steps
         self.run_id, self.resource = job.run.id, job.run.resource
-        self.context, self.deps = job.run.context, job.run.host.deps
+        self.context, self.deps = job.run.context, job.run.deps
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every try of the current step, and different for every other step."""
+        return idempotency_key(self.run_id, f"{self._job.id}:{self._steps.current_position()}")
 
     async def step(
         self,
@@ -43,41 +62,52 @@ class WorkflowContext:
         /,
         *args: Any,
         retries: int = 0,
+        idempotent: bool = False,
         timeout: float = math.inf,
         **kwargs: Any,
     ) -> Any:
         """Calls a function, sync or async, unless this run has its result. Raises `StepFailed`."""
         bound = functools.partial(_checked(function), *args, **kwargs)
         with self._steps.next_position() as position:
-            return await self._call(position, bound, self._mark(bound), retries, timeout)
+            policy = _Policy(retries, idempotent, timeout)
+            return await self._call(position, bound, self._identify(bound), policy)
 
     async def map(
-        self, function: Function, items: Iterable[Any], *, concurrency: int = 8, retries: int = 0
+        self,
+        function: Function,
+        items: Iterable[Any],
+        *,
+        concurrency: int = 8,
+        retries: int = 0,
+        idempotent: bool = False,
     ) -> list[Any]:
-        """A step for each item, so many at once. The results are in the items' order."""
-        mark = self._mark(_checked(function))
-        calls = [(functools.partial(function, x), values.fingerprint(mark, x)) for x in items]
-        return await self._each(calls, concurrency, retries)
+        """Takes a step for each item, so many at once. The results are in the items' order."""
+        fingerprint = self._identify(_checked(function))
+        calls = [(functools.partial(function, x), fingerprint.with_item(x)) for x in items]
+        return await self._each(calls, concurrency, _Policy(retries, idempotent))
 
-    async def parallel(self, *functions: Function, retries: int = 0) -> list[Any]:
-        """A step for each function, all at once. They take no arguments."""
-        calls = [(functools.partial(_checked(each)), self._mark(each)) for each in functions]
-        return await self._each(calls, len(calls) or 1, retries)
+    async def parallel(
+        self, *functions: Function, retries: int = 0, idempotent: bool = False
+    ) -> list[Any]:
+        """Takes a step for each function, all at once. They take no arguments."""
+        calls = [(functools.partial(_checked(each)), self._identify(each)) for each in functions]
+        return await self._each(calls, len(calls) or 1, _Policy(retries, idempotent))
 
     async def agent(self, name: str, prompt: str, *, output: Any = None) -> Any:
-        """The answer of a top-level agent: its text, or with `output=SomeClass`, one of those."""
-        agents, shape = self._job.run.definitions.roots, _shape(output)
-        if name not in agents:
+        """Runs a top-level agent. Returns its text, or with `output=SomeClass`, one of those."""
+        runnables, schema = self._job.run.runnables, _schema(output)
+        if name not in runnables or name.startswith(WORKFLOW):
+            agents = [id for id in runnables if not id.startswith(WORKFLOW)]
             message = f"there is no agent {name!r}. {suggest(name, agents)}"
             raise MastradError("agent_not_found", message)
         if not isinstance(prompt, str) or not prompt:
             raise MastradError("workflow_misuse", "an agent's prompt must be text, and not empty.")
 
         async def work(call: ToolCall) -> ToolResult | None:
-            to, options = Subagent(name, agents[name]), RunOptions(output_schema=shape)
-            return await delegate(self._job, Call(call.call_id, call.tool, ""), to, prompt, options)
+            asked, options = Call(call.call_id, call.tool, ""), RunOptions(output_schema=schema)
+            return await delegate(self._job, asked, name, runnables[name], prompt, options)
 
-        return _typed(name, await self._take(tool_name(name), work, prompt, {}), shape)
+        return _typed(name, await self._take(tool_name(name), work, prompt, {}), schema)
 
     async def sleep(self, until: float | datetime.timedelta | datetime.datetime) -> None:
         """Waits so many seconds, or until a time."""
@@ -100,61 +130,73 @@ class WorkflowContext:
 
     async def suspend(self, payload: Any = None, *, output: Any = None) -> Any:
         """Stops the run until `workflows.resume` gives it a value, which must fit `output`."""
-        payload, shape = values.as_data(payload), _shape(output)
+        payload, schema = values.as_data(payload), _schema(output)
 
         async def work(call: ToolCall) -> ToolResult | None:
-            if isinstance(given := self._job.progress.calls[call.call_id], ResumeValue):
-                with contextlib.suppress(StepFailed):  # a class may have checks beyond its schema
-                    _typed(call.tool, given.value, shape)
-                    return ToolResult(call.call_id, call.tool, given.value)
-            self._job.waiting.append(
-                Waiting(call.call_id, payload, shape.schema if shape else None)
-            )
-            return None
+            return self._value_or_wait(call, schema, Waiting(call.call_id, payload))
 
-        return _typed(
-            "suspend", await self._take("suspend", work, payload, {"payload": payload}), shape
-        )
+        value = await self._take("suspend", work, payload, {"payload": payload})
+        return _typed("suspend", value, schema)
 
     async def _take(self, name: str, work: Work, identity: Any, shown: dict[str, Any]) -> Any:
         with self._steps.next_position() as position:
-            mark = values.fingerprint(name, identity)
-            return await self._steps.take(position, name, mark, work, shown)
+            fingerprint = Fingerprint.of(name, identity)
+            return await self._steps.take(position, name, fingerprint, work, shown)
 
-    def _mark(self, function: Function) -> str:
-        return values.fingerprint(*(x for x in values.identify(function) if x is not self.deps))
+    def _identify(self, function: Function) -> Fingerprint:
+        return Fingerprint.of_function(function, self.deps)
+
+    def _value_or_wait(
+        self, call: ToolCall, schema: Schema | None, waiting: Waiting
+    ) -> ToolResult | None:
+        if isinstance(given := self._job.progress.calls[call.call_id], ResumeValue):
+            with contextlib.suppress(StepFailed):  # a class may have checks beyond its schema
+                _typed(call.tool, given.value, schema)
+                return ToolResult(call.call_id, call.tool, given.value)
+        self._job.waiting.append(attrs.evolve(waiting, schema=schema.schema if schema else None))
+        return None
 
     async def _call(
-        self, position: str, bound: Bound, mark: str, retries: int, timeout: float = math.inf
+        self, position: str, bound: Bound, fingerprint: Fingerprint, policy: _Policy
     ) -> Any:
-        async def work(call: ToolCall) -> ToolResult:
+        job, name, schema = self._job, values.name_of(bound), values.result_schema(bound)
+        options = getattr(bound.func, "tool_options", _DEFAULT_OPTIONS)
+        may_repeat = policy.idempotent or policy.retries or options.idempotent
+
+        async def work(call: ToolCall) -> ToolResult | None:
+            last = job.progress.calls[call.call_id]
+            must_ask = not may_repeat or isinstance(last, ResumeValue)
+            if isinstance(last, RepeatStep):
+                job.record(ToolStart(call.call_id))  # which uses up the permission
+            elif must_ask and self._steps.was_cut_short(position):
+                waiting = Waiting(call.call_id, interrupted=True, name=name)
+                return self._value_or_wait(call, schema, waiting)
+            await job.run.journal.commit()  # after a crash, we know that it may have run
             try:
-                value = values.as_data(await self._persist(bound, retries, timeout))
+                value = values.as_data(await self._try(bound, options.backend, policy))
             except MastradError as error:
                 cause = redact(error.message, self.context)
                 return ToolResult(call.call_id, call.tool, cause, is_error=True)
             return ToolResult(call.call_id, call.tool, value)
 
         # The arguments themselves are not stored, since they may hold the context's tokens.
-        result = await self._steps.take(position, name := values.name_of(bound), mark, work, {})
-        return _typed(name, result, values.result_shape(bound))
+        return _typed(name, await self._steps.take(position, name, fingerprint, work, {}), schema)
 
-    async def _persist(self, bound: Bound, retries: int, timeout: float) -> Any:
-        backend = getattr(bound.func, "tool_options", ToolOptions()).backend
+    async def _try(self, bound: Bound, backend: Backend, policy: _Policy) -> Any:
         tries = 0
         while True:
             try:
-                with trio.move_on_after(timeout):
+                with trio.move_on_after(policy.timeout):
                     return await invoke(bound, self._job.threads, backend)
-                raise UserCodeError(f"it timed out after {timeout:g} s.")
+                raise UserCodeError(f"it timed out after {policy.timeout:g} s.")
             except UserCodeError:
-                if tries >= retries or not self._steps.may_start_over():
+                if tries >= policy.retries or not self._steps.may_start_over():
                     raise
             await trio.sleep(backoff(tries))
             tries += 1
 
-    async def _each(self, calls: list[tuple[Bound, str]], width: int, retries: int) -> list[Any]:
-        """After a failure nothing more begins, and the first in order is raised."""
+    async def _each(self, calls: list[tuple[Bound, Fingerprint]], width: int, policy: _Policy) -> list[Any]:
+        """Takes the steps side by side. After a failure none begins, and the first is raised."""
         if width < 1:
             raise MastradError("workflow_misuse", "concurrency must be 1 or more.")
         steps, waiting, halted = self._steps, iter(enumerate(calls)), False
@@ -163,12 +205,12 @@ class WorkflowContext:
 
         async def worker(position: str, failed_before: bool) -> None:
             nonlocal halted
-            for index, (bound, mark) in waiting:
+            for index, (bound, fingerprint) in waiting:
                 here = f"{position}.{index + 1}"
                 if (errors or failed_before) and not steps.has_begun(here):
                     return
                 try:
-                    results[index] = await self._call(here, bound, mark, retries)
+                    results[index] = await self._call(here, bound, fingerprint, policy)
                 except MastradError as error:
                     errors[index] = error
                 except Halt:  # an item that waits keeps its place among the `width`
@@ -176,7 +218,7 @@ class WorkflowContext:
                     return
 
         with steps.next_position() as position:
-            steps.fan_out(position)
+            steps.begin_map(position)
             failed = any(steps.has_failed(f"{position}.{n + 1}") for n in range(len(calls)))
             async with trio.open_nursery() as nursery:
                 for _ in calls[:width]:
@@ -195,14 +237,14 @@ def _checked(function: Function) -> Function:
     return function
 
 
-def _shape(output: Any) -> Schema | None:
+def _schema(output: Any) -> Schema | None:
     if output is None:
         return None
-    return Schema.of(output) if isinstance(output, dict) else values.shape_of(output)
+    return Schema.of(output) if isinstance(output, dict) else values.schema_of(output)
 
 
-def _typed(step: str, value: Any, shape: Schema | None) -> Any:
+def _typed(step: str, value: Any, schema: Schema | None) -> Any:
     try:
-        return shape.build(value) if shape else value
+        return schema.build(value) if schema else value
     except Invalid as invalid:
         raise StepFailed(step, f"its result does not fit its type: {invalid}") from None

@@ -1,57 +1,91 @@
-"""Checks a workflow's function, and makes of it a blueprint that runs as an agent's does."""
+"""Checks a workflow's function, and makes a `WorkflowSpec` of it."""
 
-import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import attrs
 import msgspec
 
-from mastrad.agent.definition import Agent
-from mastrad.agent.spec import WORKFLOW, AgentSpec, Body, workflow_tool_name
+from mastrad.core.convert import Invalid, check_json
+from mastrad.core.messages import Message
+from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Location
 from mastrad.core.schema import Schema
-from mastrad.models.catalog import Catalog
+from mastrad.job.delegation import tool_name
+from mastrad.job.run import WORKFLOW, Hooks
 from mastrad.tools.definition import check_name, location_of
-from mastrad.workflow.perform import perform
+
+
+@attrs.frozen(eq=False)
+class WorkflowSpec:
+    """A `Runnable`. Its job's input is JSON that fits `arguments`."""
+
+    name: str
+    definition: Callable[..., Any]
+    location: Location
+    arguments: Schema
+    output: Schema
+    options: RunOptions = attrs.Factory(RunOptions)
+    hooks: Hooks = attrs.Factory(Hooks)
+
+    @property
+    def id(self) -> str:
+        return WORKFLOW + self.name
+
+    @property
+    def address(self) -> str:
+        return self.id
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.definition) or f"Runs the workflow {self.name}."
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.arguments.schema
+
+    def prompt(self, arguments: Any) -> str:
+        self.arguments.build(arguments)
+        return msgspec.json.encode(arguments).decode()
+
+    def messages(self, input: Any) -> Sequence[Message]:
+        """Checks a run's input, and encodes it as its one message."""
+        try:
+            check_json(input)
+        except ValueError as error:
+            raise Invalid([(("input",), str(error), "")]) from None
+        return [Message(self.prompt({} if input is None else {"input": input}))]
 
 
 def is_meant_as_workflow(function: object) -> bool:
-    """Else it is a helper that happens to have its file's name."""
+    """Tells a workflow from a helper that happens to have its file's name."""
     if not inspect.isfunction(function):
         return False
     names = list(inspect.signature(function).parameters)
     return names[:1] == ["ctx"] or (inspect.iscoroutinefunction(function) and len(names) == 2)
 
 
-def check_workflow(key: str, function: Any, catalog: Catalog, owner: Location) -> AgentSpec:
+def check_workflow(key: str, function: Any, owner: Location) -> WorkflowSpec:
     location = location_of(function, owner)
-    check_name(workflow_tool_name(key), location)
+    check_name(tool_name(WORKFLOW + key), location)
     names = list(inspect.signature(function).parameters) if callable(function) else []
     if not inspect.iscoroutinefunction(function) or len(names) != 2:
         message = f"workflow {key!r} is not an async function of two parameters"
         raise ConfigError(location, message, fix="Write it as `async def name(ctx, input):`.")
     try:
-        arguments, output = _shapes(function, names[1])
+        arguments, output = _schemas(function, names[1])
     except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
         raise ConfigError(
             location,
             f"the input or output of workflow {key!r} has no JSON Schema: {error}",
             fix="Use JSON types, enums, literals, dataclasses, attrs classes or pydantic models.",
         ) from None
-    return AgentSpec(
-        definition=Agent(location=location),
-        id=WORKFLOW + key,
-        name=key,
-        description=inspect.getdoc(function) or f"Runs the workflow {key}.",
-        address=WORKFLOW + key,
-        catalog=catalog,
-        body=Body(arguments, output, functools.partial(perform, function)),
-    )
+    return WorkflowSpec(key, function, location, arguments, output)
 
 
-def _shapes(function: Callable[..., Any], name: str) -> tuple[Schema, Schema]:
+def _schemas(function: Callable[..., Any], name: str) -> tuple[Schema, Schema]:
     hints = typing.get_type_hints(function, include_extras=True)
     field: tuple[Any, ...] = "input", hints.get(name, Any)
     default = inspect.signature(function).parameters[name].default

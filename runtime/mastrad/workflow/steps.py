@@ -1,4 +1,4 @@
-"""A workflow's steps, on the record. A step is a tool call whose id says where and what it is.
+"""Journals a workflow's steps. A step is a tool call whose id says where and what it is.
 
 A run resumes by calling its function again: each step that has a result gives it at once. Steps are
 numbered within their branch, so concurrent branches find theirs whatever order they run in.
@@ -13,13 +13,14 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.agent.job import Job
+from mastrad.job.job import Job
+from mastrad.workflow.values import Fingerprint
 from mastrad.core.errors import MastradError, leaves
-from mastrad.core.events import ResumeValue, ToolCall
+from mastrad.core.events import HiddenResult, ResumeValue, ToolCall
 from mastrad.core.messages import ToolResult
-from mastrad.processors.calling import hooks_of
 
 MAX_STEPS = 200_000
+WITHHELD = "[withheld]"
 
 
 class StepFailed(MastradError):
@@ -53,16 +54,19 @@ class Steps:
         self._job = job
         self.fault: MastradError | None = None
         """What fails the run, whatever the workflow's code catches."""
-        past = job.run.past.get(job.call_id, ())
-        self._begun = {_position(e.call_id): e for e in past if isinstance(e, ToolCall)}
-        self._unshown = {e.call_id: e.value for e in past if isinstance(e, ResumeValue)}
-        self._fruitful = set[str]()
+        earlier = job.run.earlier.get(job.id, ())
+        self._begun = {_position(e.call_id): e for e in earlier if isinstance(e, ToolCall)}
+        self._hidden = {e.call_id: e.value for e in earlier if isinstance(e, ResumeValue)}
+        self._by_exact = {_fingerprint(call).exact: call for call in self._begun.values()}
+        self._unmatched: dict[str, ToolCall] = {}
+        """The earlier steps whose places were taken by calls that only resemble them."""
+        self._succeeded = set[str]()
         """The positions at or under which a step has succeeded."""
         job.progress.steps = len(self._begun)
         for position in list(self._begun):  # a map has no entry, but its items do
             if parent := position.rpartition(".")[0]:
-                self._begun.setdefault(parent, _fan(parent))
-        for entry in past:
+                self._begun.setdefault(parent, _map_call(parent))
+        for entry in earlier:
             if isinstance(entry, ToolResult) and not entry.is_error:
                 self._note_success(_position(entry.call_id))
 
@@ -98,21 +102,23 @@ class Steps:
         finally:
             branch.busy = False
 
-    async def take(self, position: str, name: str, mark: str, work: Work, args: Any) -> Any:
-        """The step's result: from the journal, or else from `work`. `mark` is its fingerprint."""
+    async def take(
+        self, position: str, name: str, fingerprint: Fingerprint, work: Work, args: Any
+    ) -> Any:
+        """Returns the step's result: from the journal, or else from `work`."""
         await trio.lowlevel.checkpoint()
-        job, call = self._job, ToolCall(f"{self._job.call_id}:{position}~{mark}", name, args)
-        if begun := self._begun.get(position):
-            if begun.call_id != call.call_id:
-                now = f"`{name}`" if name != begun.tool else "called with other arguments"
-                self._misfit(begun, f"is now {now}")
+        job = self._job
+        if call := self._begun.get(position):
+            self._check_same(call, name, fingerprint)
+        elif fingerprint.exact in self._unmatched:
+            self._changed(self._unmatched[fingerprint.exact], f"has moved to step {position}")
         elif job.progress.steps >= MAX_STEPS:
             message = f"a run may take {MAX_STEPS:,} steps. Do more in each, or split the work."
             self.fault = MastradError("too_many_steps", message)
         elif not self.fault:
             job.progress.steps += 1
-            job.record(call)
-        if self.fault:
+            job.record(call := ToolCall(f"{job.id}:{position}~{fingerprint}", name, args))
+        if self.fault or not call:
             raise Halt
 
         if not isinstance(result := job.progress.calls[call.call_id], ToolResult):
@@ -121,23 +127,34 @@ class Steps:
             if not done or inner.halted or self.fault:
                 raise Halt
             self._record(position, result := done)
-            await job.run.host.journal.commit()  # only now is the step finished
-            await job.run.wait_writable()
-        value = self._unshown.get(call.call_id, result.result)
+            await job.run.journal.commit()  # only now is the step finished
+            await job.run.events.wait_writable()
+        value = result.result
+        if value == WITHHELD:
+            value = self._hidden.get(call.call_id, value)
         if result.is_error:
             raise StepFailed(name, value)
         return value
 
-    def fan_out(self, position: str) -> None:
-        if (begun := self._begun.get(position, fan := _fan(position))) != fan:
-            self._misfit(begun, "is now a map")
+    def current_position(self) -> str:
+        """Returns that of the step that is running or, in the workflow's own code, of the next."""
+        branch = _branch.get()
+        return branch.prefix.removesuffix(".") or str(branch.count + 1)
+
+    def was_cut_short(self, position: str) -> bool:
+        """Says whether a step with no result began before this resume, and took none of its own."""
+        return position in self._begun and f"{position}.1" not in self._begun
+
+    def begin_map(self, position: str) -> None:
+        if (begun := self._begun.get(position, call := _map_call(position))) != call:
+            self._changed(begun, "is now a map")
             raise Halt
 
     def may_start_over(self) -> bool:
-        """False if that would repeat a finished step of the current branch."""
+        """Says whether the current branch can run again without repeating a finished step."""
         branch = _branch.get()
         taken = (f"{branch.prefix}{n + 1}" for n in range(branch.count))
-        return not (branch.halted or self.fault) and self._fruitful.isdisjoint(taken)
+        return not (branch.halted or self.fault) and self._succeeded.isdisjoint(taken)
 
     def has_begun(self, position: str) -> bool:
         return position in self._begun
@@ -149,20 +166,30 @@ class Steps:
 
     def check_end(self, branch: Branch) -> None:
         if begun := self._begun.get(f"{branch.prefix}{branch.count + 1}"):
-            self._misfit(begun, "is no longer reached")
+            self._changed(begun, "is no longer reached")
+
+    def _check_same(self, begun: ToolCall, name: str, now: Fingerprint) -> None:
+        """Allows for other closed-over values, such as a time, unless they were another step's."""
+        earlier = _fingerprint(begun)
+        if name != begun.tool:
+            self._changed(begun, f"is now `{name}`")
+        elif now.exact != earlier.exact:
+            if now.exact in self._by_exact or not now.resembles(earlier):
+                self._changed(begun, "is now called with other arguments")
+            self._unmatched[earlier.exact] = begun
 
     def _record(self, position: str, result: ToolResult) -> None:
-        if hooks_of(self._job, "process_tool_result"):  # of an agent above, which would not see it
-            self._job.record(ResumeValue(result.call_id, result.result))
-            result = attrs.evolve(result, result="[withheld]")
+        if self._job.hooks_of("process_tool_result"):  # an agent's above, which cannot screen this
+            self._job.record(HiddenResult(result.call_id, result.result))
+            result = attrs.evolve(result, result=WITHHELD)
         self._job.record(result)
         if not result.is_error:
             self._note_success(position)
 
     def _note_success(self, position: str) -> None:
-        self._fruitful.update(itertools.accumulate(position.split("."), "{}.{}".format))
+        self._succeeded.update(itertools.accumulate(position.split("."), "{}.{}".format))
 
-    def _misfit(self, begun: ToolCall, what: str) -> None:
+    def _changed(self, begun: ToolCall, what: str) -> None:
         self.fault = self.fault or MastradError(
             "workflow_changed",
             f"step {_position(begun.call_id)} of this run was `{begun.tool}`, and {what}. Either "
@@ -171,8 +198,12 @@ class Steps:
         )
 
 
-def _fan(position: str) -> ToolCall:
+def _map_call(position: str) -> ToolCall:
     return ToolCall(f":{position}~", "map", {})
+
+
+def _fingerprint(call: ToolCall) -> Fingerprint:
+    return Fingerprint.parse(call.call_id.rpartition("~")[2])
 
 
 def _position(call_id: str) -> str:

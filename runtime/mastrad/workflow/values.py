@@ -4,11 +4,13 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Self
 
+import attrs
 import msgspec
 
 from mastrad.core.convert import check_json, pack, unpack
@@ -18,9 +20,11 @@ from mastrad.core.schema import Schema
 MAX_RESULT = 8 * 2**20
 MAX_KEYS = 100
 
+_PYTHON = f"{sys.version_info.major}{sys.version_info.minor}"
+
 
 def as_data(value: object) -> Any:
-    """As the journal will give it back, so that a run sees the same whether or not it resumed."""
+    """Converts a value to what the journal will give back, so that a resume changes nothing."""
     try:
         if len(text := msgspec.json.encode(value, enc_hook=_custom)) > MAX_RESULT:
             raise ValueError(f"it is over {MAX_RESULT >> 20} MiB")
@@ -36,46 +40,90 @@ def name_of(function: Callable[..., Any]) -> str:
     return getattr(inner, "__name__", type(inner).__name__)
 
 
-def fingerprint(*things: object) -> str:
-    """The same in every process. What has no JSON form, such as a connection, counts by type."""
-    return hashlib.blake2s(b"".join(map(_outline, things)), digest_size=6).hexdigest()
+@attrs.frozen
+class Fingerprint:
+    """Identifies a step's call in every process. What has no JSON form counts by its type."""
+
+    exact: str
+    """Of all that the call depends on, including the values that it closes over."""
+    call: str
+    """Of the function's name and file, and its arguments."""
+    code: str = ""
+    """Of a lambda's code, after the version of Python that compiled it."""
+
+    @classmethod
+    def of(cls, *things: object) -> Self:
+        return cls(digest := _digest(*things), digest)
+
+    @classmethod
+    def of_function(cls, function: Any, deps: object) -> Self:
+        arguments: list[Any] = []
+        while isinstance(function, functools.partial):
+            arguments[:0] = [*function.args, *function.keywords, *function.keywords.values()]
+            function = function.func
+        home = str(getattr(function, "__module__", "")).rpartition(".")[2]
+        name = [name_of(function), home, type(getattr(function, "__self__", None)).__name__]
+        code: list[Any] = []
+        if inspect.isfunction(function) and function.__name__ == "<lambda>":  # it has no other name
+            code = [function.__code__.co_names, function.__code__.co_consts, function.__defaults__]
+
+        def digest(*things: object) -> str:
+            return _digest(*(thing for thing in things if thing is not deps))
+
+        closure, call = _closure(function), digest(*name, *arguments)
+        exact = digest(*name, *code, *closure, *arguments) if code or closure else call
+        return cls(exact, call, f"{_PYTHON}v{digest(*code)}" if code else "")
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        exact, *rest = text.split("-")
+        return cls(exact, *rest or [exact])
+
+    def __str__(self) -> str:
+        return self.exact if self.exact == self.call else f"{self.exact}-{self.call}-{self.code}"
+
+    def with_item(self, item: object) -> "Fingerprint":
+        call = _digest(self.call, item)
+        exact = call if self.exact == self.call else _digest(self.exact, item)
+        return Fingerprint(exact, call, self.code)
+
+    def resembles(self, earlier: "Fingerprint") -> bool:
+        """Says whether the two differ only in closed-over values, or in how Python compiled them."""
+        if earlier.exact == earlier.call and self.exact != self.call:
+            return True  # format 1 stored the exact one alone
+        same_python = earlier.code.partition("v")[0] == self.code.partition("v")[0]
+        return earlier.call == self.call and (earlier.code == self.code or not same_python)
 
 
-def identify(function: Any) -> list[Any]:
-    """What tells a function from another: its name and home, and the values that it is bound to."""
-    if isinstance(function, functools.partial):
-        return [
-            *identify(function.func),
-            *function.args,
-            *function.keywords,
-            *function.keywords.values(),
-        ]
-    home = str(getattr(function, "__module__", "")).rpartition(".")[2]
-    marks: list[Any] = [name_of(function), home, type(getattr(function, "__self__", None)).__name__]
-    if not inspect.isfunction(function):
-        return marks
-    if function.__name__ == "<lambda>":  # its code is its only name
-        marks += function.__code__.co_names, function.__code__.co_consts, function.__defaults__
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # it has no value yet
-            if not _is_collector(cell.cell_contents):
-                marks.append(cell.cell_contents)
-    return marks
-
-
-def result_shape(function: Callable[..., Any]) -> Schema | None:
-    """That of the return annotation, if there is one that JSON can be turned back into."""
+def result_schema(function: Callable[..., Any]) -> Schema | None:
+    """Makes a schema of the return annotation, if JSON can be turned back into that type."""
     inner = inspect.unwrap(getattr(function, "func", function))
     try:
         hint = typing.get_type_hints(inner, include_extras=True).get("return", Any)
-        return None if hint is Any else shape_of(hint)
+        return None if hint is Any else schema_of(hint)
     except (TypeError, ValueError, NameError):
         return None
 
 
 @functools.lru_cache(256)
-def shape_of(hint: Any) -> Schema:
+def schema_of(hint: Any) -> Schema:
     return Schema.of(hint)
+
+
+def _digest(*things: object) -> str:
+    return hashlib.blake2s(b"".join(map(_outline, things)), digest_size=6).hexdigest()
+
+
+def _closure(function: Any) -> list[Any]:
+    """Lists the values that it closes over, other than collections that may grow with the run."""
+    values = []
+    for cell in (function.__closure__ or ()) if inspect.isfunction(function) else ():
+        with contextlib.suppress(ValueError):  # it has no value yet
+            value = cell.cell_contents
+            is_large = isinstance(value, dict) and len(value) > MAX_KEYS
+            if not (is_large or isinstance(value, list | set)):
+                values.append(value)
+    return values
 
 
 def _outline(thing: object) -> bytes:
@@ -84,11 +132,6 @@ def _outline(thing: object) -> bytes:
     except (TypeError, ValueError, RecursionError):  # keys that are no strings, or a cycle
         members = thing.items() if isinstance(thing, dict) else ()
         return type(thing).__name__.encode() + b"".join(_outline(list(pair)) for pair in members)
-
-
-def _is_collector(value: object) -> bool:
-    """What grows as a run goes on would be read again for every step."""
-    return isinstance(value, list | set) or (isinstance(value, dict) and len(value) > MAX_KEYS)
 
 
 def _identity(thing: Any) -> Any:

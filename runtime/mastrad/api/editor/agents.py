@@ -18,13 +18,14 @@ from mastrad.project.stored.link import join
 from mastrad.project.stored.tools import ToolCatalog
 from mastrad.project.stored.workspaces import check_confined
 from mastrad.runtime import Runtime
+from mastrad.runs.signals import cancel_suspended
+from mastrad.store.paging import ALL, Page
 from mastrad.store.agents import SavedAgent
 
 MAX_SIZE = 2**20
 PAGE = 100
-_LAST = 2**62
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,57}")  # with "agent-" before it, a tool's name
-_VERSION = attrs.validators.and_(attrs.validators.ge(1), attrs.validators.le(_LAST))
+_VERSION = attrs.validators.and_(attrs.validators.ge(1), attrs.validators.le(ALL))
 
 text_or(tuple[str, ...])
 false_or(str, tuple[str, ...], JsonObject)
@@ -74,7 +75,7 @@ _FIELDS = [name for name in attrs.fields_dict(UpdateParams) if name != "id"]
 @method("editor.tools")
 async def tools(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, str]]:
     """The tools that a stored agent can be given."""
-    choices = ToolCatalog(runtime.written).choices()
+    choices = ToolCatalog(runtime.directory.written).choices()
     return [{"id": id, "description": offer.description} for id, offer in choices.items()]
 
 
@@ -84,9 +85,9 @@ async def create(runtime: Runtime, params: CreateParams, sink: Sink) -> dict[str
     if not _ID.fullmatch(params.id):
         fix = "Use up to 58 ASCII letters, digits, `_` and `-`."
         raise Invalid([(("id",), f"{params.id[:100]!r} cannot be an agent's id", fix)])
-    async with runtime.host.workspaces.saving:
-        saved = await runtime.stored.all()
-        if params.id in saved or params.id in runtime.written.definitions.roots:
+    async with runtime.workspaces.saving:
+        saved = await runtime.directory.refresh()
+        if params.id in saved or params.id in runtime.directory.written.definitions.roots:
             raise exists("agent", params.id, "Choose another id.")
         return await _save(runtime, saved, params.id, _changed(runtime, {}, params))
 
@@ -94,20 +95,20 @@ async def create(runtime: Runtime, params: CreateParams, sink: Sink) -> dict[str
 @method("editor.agents.get")
 async def get(runtime: Runtime, params: AgentId, sink: Sink) -> dict[str, Any]:
     """A stored agent. Its `error` says why it is out of service, if it is."""
-    return _records(runtime, _find(runtime, await runtime.stored.all(), params.id))[0]
+    return _records(runtime, _find(runtime, await runtime.directory.refresh(), params.id))[0]
 
 
 @method("editor.agents.list")
 async def list_stored(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """The stored agents, by id."""
-    return _records(runtime, *(await runtime.stored.all()).values())
+    return _records(runtime, *(await runtime.directory.refresh()).values())
 
 
 @method("editor.agents.update")
 async def update(runtime: Runtime, params: UpdateParams, sink: Sink) -> dict[str, Any]:
     """Saves a new version, with the fields that are given replaced; `false` removes one."""
-    async with runtime.host.workspaces.saving:
-        saved = await runtime.stored.all()
+    async with runtime.workspaces.saving:
+        saved = await runtime.directory.refresh()
         body = _changed(runtime, _find(runtime, saved, params.id).body, params)
         return await _save(runtime, saved, params.id, body)
 
@@ -115,35 +116,39 @@ async def update(runtime: Runtime, params: UpdateParams, sink: Sink) -> dict[str
 @method("editor.agents.versions")
 async def versions(runtime: Runtime, params: VersionsParams, sink: Sink) -> list[dict[str, Any]]:
     """Up to 100 versions, newest first. `before` is a `version`."""
-    _find(runtime, await runtime.stored.all(), params.id)
-    found, shelf = runtime.stored.versions, ToolCatalog(runtime.written)
-    return [_record(each, shelf) for each in await found(params.id, params.before or _LAST, PAGE)]
+    _find(runtime, await runtime.directory.refresh(), params.id)
+    page = Page(PAGE, [params.before] if params.before else [])
+    found = await runtime.store.agents.versions(params.id, page)
+    tools = ToolCatalog(runtime.directory.written)
+    return [_record(each, tools) for each in found]
 
 
 @method("editor.agents.restore")
 async def restore(runtime: Runtime, params: RestoreParams, sink: Sink) -> dict[str, Any]:
     """Saves an earlier version again, as the newest."""
-    async with runtime.host.workspaces.saving:
-        saved = await runtime.stored.all()
+    async with runtime.workspaces.saving:
+        saved = await runtime.directory.refresh()
         if params.version > (newest := _find(runtime, saved, params.id).version):
             message = f"agent {params.id!r} has versions 1 to {newest}. Choose one of those."
             raise MastradError("version_not_found", message)
-        [old] = await runtime.stored.versions(params.id, params.version + 1, 1)
+        [old] = await runtime.store.agents.versions(params.id, Page(1, [params.version + 1]))
         return await _save(runtime, saved, params.id, old.body)
 
 
 @method("editor.agents.delete")
 async def delete(runtime: Runtime, params: AgentId, sink: Sink) -> dict[str, Any]:
-    """Forgets an agent and its versions. Its runs finish, and its threads and files stay."""
+    """Forgets an agent. Running runs finish, waiting ones are cancelled, and threads stay."""
     id = params.id
-    async with runtime.host.workspaces.saving:
-        saved = await runtime.stored.all()
+    async with runtime.workspaces.saving:
+        saved = await runtime.directory.refresh()
         [record] = _records(runtime, _find(runtime, saved, id))
-        if id not in runtime.written.definitions.roots and (parents := _parents(saved, id)):
+        if id not in runtime.directory.written.definitions.roots and (parents := _parents(saved, id)):
             raise in_use("agent", id, parents)
         with trio.CancelScope(shield=True):
-            await runtime.stored.delete(id)
-            await runtime.swap()
+            await runtime.store.agents.delete(id)
+            await runtime.directory.swap()
+            if id not in runtime.project.definitions.roots:
+                await cancel_suspended(runtime.runs, id)
     return record
 
 
@@ -154,7 +159,7 @@ def _parents(saved: Mapping[str, SavedAgent], id: str) -> list[str]:
 def _find(runtime: Runtime, saved: Mapping[str, SavedAgent], id: str) -> SavedAgent:
     if id in saved:
         return saved[id]
-    if agent := runtime.written.definitions.roots.get(id):
+    if agent := runtime.directory.written.definitions.roots.get(id):
         message = f"agent {id!r} is defined in {agent.definition.location}. Change it there."
         raise MastradError("read_only", message)
     message = f"there is no stored agent {id[:100]!r}. {suggest(id, saved)}"
@@ -164,7 +169,7 @@ def _find(runtime: Runtime, saved: Mapping[str, SavedAgent], id: str) -> SavedAg
 def _changed(runtime: Runtime, body: Mapping[str, Any], params: UpdateParams) -> dict[str, Any]:
     given = {key: value for key in _FIELDS if (value := getattr(params, key)) is not None}
     if isinstance(params.tools, tuple):
-        given["tools"] = tuple(map(ToolCatalog(runtime.written).lengthen, params.tools))
+        given["tools"] = tuple(map(ToolCatalog(runtime.directory.written).lengthen, params.tools))
     changed = {**body, **converter.unstructure(given)}
     return {key: value for key, value in changed.items() if value is not False}
 
@@ -176,7 +181,7 @@ async def _save(
         raise Invalid([((), f"an agent may take up {MAX_SIZE:,} bytes", "Shorten it.")])
     bodies = {each.id: each.body for each in saved.values()}
     bodies[id] = unpack(packed)  # as it will be read back
-    broken = join(runtime.written, bodies, runtime.joined).faults
+    broken = join(runtime.directory.written, bodies, runtime.directory.joined).faults
     faults = Faults(broken[id].faults if id in broken else ())
     if isinstance(ref := body.get("workspace", {}).get("ref"), str):
         faults += await _faults_of_ref(runtime, ref)
@@ -185,30 +190,30 @@ async def _save(
         faults.append((("description",), "this agent needs a description", fix))
     faults.raise_any()
     with trio.CancelScope(shield=True):  # a client that leaves must not leave half a save
-        await runtime.stored.save(id, body)
-        await runtime.swap()
-    return _records(runtime, *await runtime.stored.versions(id, _LAST, 1))[0]
+        await runtime.store.agents.save(id, body)
+        await runtime.directory.swap()
+    return _records(runtime, *await runtime.store.agents.versions(id, Page(1)))[0]
 
 
 async def _faults_of_ref(runtime: Runtime, ref: str) -> Faults:
-    service = runtime.host.workspaces
+    service = runtime.workspaces
     try:
-        recipe = await service.stored(ref)
+        resolved = await service.stored(ref)
         if ref not in service.catalog.stored:
-            check_confined(recipe)
+            check_confined(resolved)
     except MastradError as error:
         return Faults([(("workspace", "ref"), error.message.removesuffix("."), "")])
     return Faults()
 
 
 def _records(runtime: Runtime, *agents: SavedAgent) -> list[dict[str, Any]]:
-    shelf, faults = ToolCatalog(runtime.written), runtime.joined.faults
+    tools, faults = ToolCatalog(runtime.directory.written), runtime.directory.joined.faults
     errors = {id: fault.message for id, fault in faults.items()}
-    return [_record(each, shelf) | {"error": errors.get(each.id)} for each in agents]
+    return [_record(each, tools) | {"error": errors.get(each.id)} for each in agents]
 
 
-def _record(saved: SavedAgent, shelf: ToolCatalog) -> dict[str, Any]:
+def _record(saved: SavedAgent, tools: ToolCatalog) -> dict[str, Any]:
     fields: dict[str, Any] = dict.fromkeys(_FIELDS) | {"agents": []} | saved.body
-    fields["tools"] = [shelf.shorten(id) for id in saved.body.get("tools", ())]
+    fields["tools"] = [tools.shorten(id) for id in saved.body.get("tools", ())]
     times = {"created_at": saved.created_at, "updated_at": saved.updated_at}
     return {"id": saved.id, "version": saved.version, **times, **fields}

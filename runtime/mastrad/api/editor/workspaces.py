@@ -6,7 +6,7 @@ import attrs
 
 from mastrad.api.editor.refusals import exists, in_use
 from mastrad.api.table import NoParams, method
-from mastrad.core.convert import JsonObject, converter, parse
+from mastrad.core.convert import JsonObject, converter, load
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
@@ -45,7 +45,7 @@ class UpdateParams:
 @method("editor.providers")
 async def providers(runtime: Runtime, params: NoParams, sink: Sink) -> dict[str, Any]:
     """The registered sandbox and filesystem providers, each with its config's JSON Schema."""
-    catalog, fields = runtime.host.workspaces.catalog, attrs.fields_dict(Provider)
+    catalog, fields = runtime.workspaces.catalog, attrs.fields_dict(Provider)
     return {
         table: [{key: getattr(p, key) for key in fields} for p in getattr(catalog, table).values()]
         for table in ("sandboxes", "filesystems")
@@ -55,7 +55,7 @@ async def providers(runtime: Runtime, params: NoParams, sink: Sink) -> dict[str,
 @method("editor.workspaces.create")
 async def create(runtime: Runtime, params: CreateParams, sink: Sink) -> dict[str, Any]:
     """Checks a workspace and stores it. A secret must be given as `{"env": "NAME"}`."""
-    service, faults = runtime.host.workspaces, Faults()
+    service, faults = runtime.workspaces, Faults()
     with faults.at("id"):
         check_id(params.id)
     faults.raise_any()
@@ -68,13 +68,13 @@ async def create(runtime: Runtime, params: CreateParams, sink: Sink) -> dict[str
 @method("editor.workspaces.get")
 async def get(runtime: Runtime, params: WorkspaceId, sink: Sink) -> dict[str, Any]:
     """A stored workspace, with its secrets masked."""
-    return await _record(runtime.host.workspaces, params.id)
+    return await _record(runtime.workspaces, params.id)
 
 
 @method("editor.workspaces.list")
 async def list_stored(runtime: Runtime, params: NoParams, sink: Sink) -> list[dict[str, Any]]:
     """The workspaces of mastra.toml, then those of the database."""
-    service = runtime.host.workspaces
+    service = runtime.workspaces
     ids = [*service.catalog.stored, *(saved.id for saved in await service.store.all())]
     return [await _record(service, id) for id in dict.fromkeys(ids)]
 
@@ -82,7 +82,7 @@ async def list_stored(runtime: Runtime, params: NoParams, sink: Sink) -> list[di
 @method("editor.workspaces.update")
 async def update(runtime: Runtime, params: UpdateParams, sink: Sink) -> dict[str, Any]:
     """Replaces the fields that are given; `{}` removes `sandbox` or `filesystem`."""
-    service = runtime.host.workspaces
+    service = runtime.workspaces
     changes = attrs.asdict(params, recurse=False, filter=lambda _, value: value is not None)
     changes |= {kind: None for kind in ("sandbox", "filesystem") if changes.get(kind) == {}}
     async with service.saving:
@@ -92,7 +92,7 @@ async def update(runtime: Runtime, params: UpdateParams, sink: Sink) -> dict[str
 @method("editor.workspaces.delete")
 async def delete(runtime: Runtime, params: WorkspaceId, sink: Sink) -> dict[str, Any]:
     """Forgets a workspace that no agent uses, and stops its sandboxes. Its files stay."""
-    service = runtime.host.workspaces
+    service = runtime.workspaces
     async with service.saving:
         await _editable(service, params.id)
         if users := [*_own_users(runtime, params.id), *await _stored_users(runtime, params.id)]:
@@ -114,33 +114,33 @@ async def _editable(service: Workspaces, id: str) -> dict[str, Any]:
 def _own_users(runtime: Runtime, id: str) -> list[str]:
     return [
         agent.path
-        for agent in runtime.written.definitions.all_agents
+        for agent in runtime.directory.written.definitions.all_agents
         if agent.workspace and agent.workspace.id == id
     ]
 
 
 async def _stored_users(runtime: Runtime, id: str) -> list[str]:
-    """With those that are out of service."""
-    saved = await runtime.stored.all()
+    """Lists the stored agents that use it, including those that are out of service."""
+    saved = await runtime.store.agents.all()
     return [each.id for each in saved.values() if each.body.get("workspace") == {"ref": id}]
 
 
 async def _save(runtime: Runtime, body: dict[str, Any]) -> dict[str, Any]:
-    service, id = runtime.host.workspaces, body.pop("id")
-    recipe = storable(service.catalog, id, body)
+    service, id = runtime.workspaces, body.pop("id")
+    resolved = storable(service.catalog, id, body)
     if await _stored_users(runtime, id):
-        check_confined(recipe)
-    await service.store.save(id, converter.unstructure(recipe.spec))
-    service.pool.retire_stale(id, recipe)
+        check_confined(resolved)
+    await service.store.save(id, converter.unstructure(resolved.spec))
+    service.pool.retire_stale(id, resolved)
     return await _record(service, id)
 
 
 async def _record(service: Workspaces, id: str) -> dict[str, Any]:
     facts: dict[str, Any] = {"id": id, "source": "mastra.toml"}
-    if recipe := service.catalog.stored.get(id):
-        spec = recipe.spec
+    if resolved := service.catalog.stored.get(id):
+        spec = resolved.spec
     elif saved := await service.store.get(id):
-        spec = parse(WorkspaceSpec, saved.body)
+        spec = load(WorkspaceSpec, saved.body)
         facts |= {"source": "database", "created_at": saved.created_at}
         facts["updated_at"] = saved.updated_at
     else:

@@ -7,7 +7,8 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.checks import Catalogs, check_instructions, check_models
+from mastrad.agent.checks import Catalogs, check_instructions
+from mastrad.models.checks import check_models
 from mastrad.agent.definition import Agent
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Fault, Invalid, converter, parse
@@ -19,6 +20,7 @@ from mastrad.project.stored.tools import ToolCatalog
 from mastrad.project.stored.workspaces import check_confined, storable
 from mastrad.workspace.definition import Workspace, WorkspaceRef
 
+_FIELDS = attrs.fields_dict(Agent)  # a later version may have stored others
 _LOCATION = Location(Path("the editor"))
 
 
@@ -44,10 +46,10 @@ class Faults(list[Fault]):
 
 
 def check_stored(
-    id: str, body: Mapping[str, Any], catalogs: Catalogs, shelf: ToolCatalog
+    id: str, body: Mapping[str, Any], catalogs: Catalogs, catalog: ToolCatalog
 ) -> AgentSpec:
-    """Raises `Invalid`. Whether its sub-agents exist is for the roster to say."""
-    faults, fields = Faults(), dict(body)
+    """Checks all but the links to sub-agents. Raises `Invalid`."""
+    faults, fields = Faults(), {key: body[key] for key in body.keys() & _FIELDS}
     for key in "model", "instructions":
         if not body.get(key):
             faults.append(((key,), f"the agent has no {key}", "Fill it in."))
@@ -68,7 +70,7 @@ def check_stored(
     fields["tools"] = tools = dict[str, object]()
     for tool_id in body.get("tools", ()):
         with faults.at("tools"):
-            offer = shelf.find(tool_id)
+            offer = catalog.find(tool_id)
             if tools.setdefault(offer.name, offer.function) != offer.function:
                 raise Invalid([((), f"two tools are named {offer.name!r}", "Choose one.")])
     fields["agents"] = {child: child for child in body.get("agents", ())}
@@ -93,5 +95,5 @@ def _memory(given: Mapping[str, Any], catalogs: Catalogs) -> Memory:
 def _workspace(id: str, given: Mapping[str, Any], catalogs: Catalogs) -> Workspace | WorkspaceRef:
     if "ref" in given:
         return WorkspaceRef(parse(_Ref, given).ref)  # with nothing beside it to loosen its rules
-    check_confined(recipe := storable(catalogs.workspaces, id, given))
-    return Workspace(**converter.unstructure(recipe.spec))
+    check_confined(resolved := storable(catalogs.workspaces, id, given))
+    return Workspace(**converter.unstructure(resolved.spec))

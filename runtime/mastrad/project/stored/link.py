@@ -1,16 +1,16 @@
 """Adds the stored agents to a project's own. One that does not fit is left out."""
 
 import collections
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import attrs
 
 from mastrad.agent.spec import AgentSpec
-from mastrad.core.convert import Fault, Invalid
-from mastrad.core.errors import suggest
+from mastrad.core.convert import Invalid
+from mastrad.project.link import check_link
 from mastrad.project.project import Joined, Project
-from mastrad.project.stored.checks import check_stored
+from mastrad.project.stored.checks import Faults, check_stored
 from mastrad.project.stored.tools import ToolCatalog
 
 Bodies = Mapping[str, Mapping[str, Any]]
@@ -22,19 +22,19 @@ def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
             [((), "the project has errors", "Correct those that `mastrad status` lists.")]
         )
         return Joined(written, dict.fromkeys(bodies, unfit))
-    own, catalogs, shelf = written.definitions, written.base.catalogs, ToolCatalog(written)
+    own, catalogs, tools = written.definitions, written.base.catalogs, ToolCatalog(written)
     checked, faults = {}, {}
     for id, body in bodies.items():
-        source = body, catalogs, [shelf.offers.get(tool) for tool in body.get("tools", ())]
+        source = body, catalogs, [tools.offers.get(tool) for tool in body.get("tools", ())]
         old = before.checked.get(id)
         try:
             if id in own.roots:
-                fault = f"the agent in {own.roots[id].definition.location} has this id"
+                fault = f"the agent in {own.roots[id].location} has this id"
                 raise Invalid([(("id",), fault, "Choose another.")])
             if old and old[0] == source:
                 checked[id] = old
             else:
-                checked[id] = source, check_stored(id, body, catalogs, shelf)
+                checked[id] = source, check_stored(id, body, catalogs, tools)
         except Invalid as invalid:
             faults[id] = invalid
 
@@ -47,7 +47,7 @@ def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
     unsure = list(stored)
     while unsure:
         id = unsure.pop()
-        if id in stored and (broken := list(_broken_links(stored[id], roots, faults))):
+        if id in stored and (broken := _broken_links(stored[id], roots, faults)):
             faults[id] = Invalid(broken)
             del stored[id], roots[id]
             unsure += parents[id]
@@ -56,14 +56,12 @@ def join(written: Project, bodies: Bodies, before: Joined) -> Joined:
 
 
 def _broken_links(
-    parent: AgentSpec, roots: Mapping[str, AgentSpec], faults: Mapping[str, Invalid]
-) -> Iterator[Fault]:
+    parent: AgentSpec, roots: Mapping[str, AgentSpec], left_out: Container[str]
+) -> Faults:
+    faults = Faults()
     for id in parent.children:
-        if id in roots:
-            if not roots[id].description:
-                fix = "Give it one: its parent reads it to decide when to delegate."
-                yield ("agents",), f"sub-agent {id!r} has no description", fix
-        elif id in faults:
-            yield ("agents",), f"sub-agent {id!r} is out of service", "Correct it first."
-        else:
-            yield ("agents",), f"no top-level agent has the id {id!r}", suggest(id, roots)
+        with faults.at("agents"):
+            if id not in roots and id in left_out:
+                raise Invalid([((), f"sub-agent {id!r} is out of service", "Correct it first.")])
+            check_link(parent, id, roots)
+    return faults

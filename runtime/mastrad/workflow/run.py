@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.job import Job
+from mastrad.job.job import Job
 from mastrad.core.convert import parse_json
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location
@@ -16,25 +16,23 @@ from mastrad.core.results import RunResult
 from mastrad.core.secrets import redact
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow.context import WorkflowContext
+from mastrad.workflow.definition import WorkflowSpec
 from mastrad.workflow.steps import Steps
 from mastrad.workflow.values import as_data
 
 
-async def perform(function: Callable[..., Any], job: Job) -> RunResult:
+async def run_workflow(workflow: WorkflowSpec, job: Job) -> RunResult:
     job.begin(job.input)
-    body, steps, value = job.agent.body, Steps(job), None
-    assert body
-    input = body.arguments.build(parse_json(job.progress.messages[0].text)).input
-    if not job.run.past:
-        await job.run.host.journal.commit()  # or a crash could lose a run that has had effects
+    steps, value = Steps(job), None
+    input = workflow.arguments.build(parse_json(job.progress.messages[0].text)).input
 
     with steps.branch("") as branch:
         try:
-            call = functools.partial(function, WorkflowContext(job, steps), input)
+            call = functools.partial(workflow.definition, WorkflowContext(job, steps), input)
             value = await invoke(call, job.threads)
         except UserCodeError as error:
             if not (branch.halted or steps.fault):
-                raise _explain(job, error) from None
+                raise _explain(job, workflow.location.file, error) from None
     if not branch.halted:
         steps.check_end(branch)
     if steps.fault:
@@ -43,15 +41,15 @@ async def perform(function: Callable[..., Any], job: Job) -> RunResult:
         return job.outcome("suspended")
 
     try:
-        body.output.build(output := as_data(value))
+        workflow.output.build(output := as_data(value))
     except MastradError as error:
         raise MastradError("invalid_output", f"the workflow's output: {error}") from None
     text = output if isinstance(output, str) else ""
     return attrs.evolve(job.outcome("completed", "stop"), object=output, text=text)
 
 
-def _explain(job: Job, error: UserCodeError) -> MastradError:
-    cause, file = error.__cause__, job.agent.definition.location.file
+def _explain(job: Job, file: Path, error: UserCodeError) -> MastradError:
+    cause = error.__cause__
     frames = traceback.extract_tb(cause.__traceback__) if cause else []
     lines = [frame.lineno for frame in frames if Path(frame.filename) == file]
     message = f"{Location(file, lines[-1] if lines else None)}: {error.message}"

@@ -1,24 +1,28 @@
-"""Hands a task to a sub-agent: the same letter, to the same kind of mailbox, as a client's run."""
+"""Delegates a task as a child job, which goes to its actor's mailbox as a client's run does."""
 
-from mastrad.agent.job import Job
-from mastrad.agent.spec import Subagent
 from mastrad.core.messages import Call, Message, ToolResult
 from mastrad.core.options import RunOptions
+from mastrad.job.job import Job
+from mastrad.job.run import WORKFLOW, Runnable
 
 MAX_DEPTH = 8
 
 
+def tool_name(key: str) -> str:
+    """Names the tool that runs a sub-agent, given its key, or a workflow, given its id."""
+    return key.replace(":", "-", 1) if key.startswith(WORKFLOW) else f"agent-{key}"
+
+
 async def delegate(
-    job: Job, call: Call, to: Subagent, prompt: str, options: RunOptions | None = None
+    job: Job, call: Call, key: str, to: Runnable, prompt: str, options: RunOptions | None = None
 ) -> ToolResult | None:
-    """`None` if the child is suspended."""
-    path = f"{job.path}/{to.key}"
-    if call.id not in job.run.past and (refusal := _refusal(job, to)):
+    """Runs a child job to its result. Returns `None` if the child is suspended."""
+    if call.id not in job.run.earlier and (refusal := _refusal(job, to)):
         return ToolResult(call.id, call.tool, f"{refusal} Do the task yourself.", is_error=True)
 
-    options = to.agent.options.overridden_by(options)
-    child = Job(job.run, to.agent, path, [Message(prompt)], options, job, call.id)
-    job.run.host.bus.send(to.agent.address, child)
+    options = to.options.overridden_by(options)
+    child = Job(job.run, to, f"{job.path}/{key}", [Message(prompt)], options, job, call.id)
+    job.run.bus.send(to.address, child)
     try:
         await child.finished.wait()
     except BaseException:
@@ -36,10 +40,10 @@ async def delegate(
     return ToolResult(call.id, call.tool, result.text if result.object is None else result.object)
 
 
-def _refusal(job: Job, to: Subagent) -> str | None:
-    above = [ancestor.agent.definition for ancestor in job.lineage()]
-    if to.agent.definition in above:
-        return f"That would be a cycle: {to.agent.id!r} is already at work on this ({job.path})."
+def _refusal(job: Job, to: Runnable) -> str | None:
+    above = [ancestor.spec.definition for ancestor in job.lineage()]
+    if to.definition in above:
+        return f"That would be a cycle: {to.id!r} is already at work on this ({job.path})."
     if job.over_budget:
         return "The run's budget of tokens is spent."
     if len(above) > MAX_DEPTH:

@@ -1,0 +1,160 @@
+"""The actor that finds work in the database: signals, dead processes' runs, due sleeps, old runs.
+
+Any request may act on a run sooner. The sweep is what makes sure that it is acted on at all.
+"""
+
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import attrs
+import trio
+
+from mastrad.core.errors import MastradError
+from mastrad.core.results import RESUMABLE
+from mastrad.runs.manager import MAX_RECOVERIES, POLL, Runs
+from mastrad.runs.signals import cancel_thread
+from mastrad.store.runs import StoredRun
+from mastrad.workspace.service import Workspaces
+
+log = logging.getLogger(__name__)
+
+SWEEP = 1.0
+AT_ONCE = 64  # runs that one sweep claims side by side
+HOUR, DAY = 3600, 86400
+TRUST_AFTER = 12  # hours for which a clock that has leapt must hold before runs age by it
+
+
+@attrs.define
+class Sweeper:
+    _runs: Runs
+    _workspaces: Workspaces
+    _adopt_scores: Callable[[], Awaitable[None]]
+    retention_days: Callable[[], float] | None = None
+    """Set in a daemon, which alone deletes old runs."""
+    _tasks: trio.Nursery = attrs.field(init=False)
+    _busy: set[str] = attrs.Factory(set)
+    """The names of the background tasks that are under way."""
+    _deleting: list[str] = attrs.Factory(list)
+    _warned: set[str] = attrs.Factory(set)
+    _next_wake: float = math.inf
+
+    async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
+        async with trio.open_nursery() as self._tasks:
+            task_status.started()
+            while True:
+                if self._runs.store.owners.others():
+                    self._start("signals", self._poll_signals)
+                await trio.sleep(max(min(SWEEP, self._next_wake - time.time()), POLL))
+                if self._runs.recovers:
+                    self._start("sweep", self.sweep)
+
+    async def sweep(self) -> None:
+        runs, store = self._runs, self._runs.store
+        if self.retention_days and "retention" not in self._busy:
+            self._start("retention", self._retain, await store.runs.last_start() or time.time())
+        if runs.closed:
+            return
+        await store.runs.mark_crashed()
+        found, self._next_wake = await store.runs.claimable(time.time())
+        self._warned &= {run_id for run_id, _ in found}
+        last_chance: list[StoredRun] = []
+        for start in range(0, len(found), AT_ONCE):
+            async with trio.open_nursery() as nursery:
+                for run_id, agent in found[start : start + AT_ONCE]:
+                    nursery.start_soon(self._take_up, run_id, agent, last_chance)
+        if last_chance:
+            self._start("last chance", self._recover_one_at_a_time, last_chance)
+        self._start("scores", self._adopt_scores)
+        for thread, resource in await store.threads.half_deleted():
+            if thread not in self._deleting:
+                self._start("deletion", self.delete_thread, thread, resource, True)
+
+    async def delete_thread(self, thread: str, resource: str | None, resumed: bool = False) -> None:
+        """Cancels a thread's runs and erases it, in steps. After a crash, a sweep finishes it."""
+        store = self._runs.store
+        self._deleting.append(thread)
+        try:
+            await store.threads.mark_deleted(thread)
+            await cancel_thread(self._runs, thread)
+            await store.threads.delete_turns(thread)
+            await store.memory.delete_thread(thread, resumed=resumed)
+            await self._workspaces.discard_thread(resource, thread)
+            await store.threads.delete(thread)
+        finally:
+            self._deleting.remove(thread)
+
+    def _start(self, name: str, function: Callable[..., Awaitable[None]], *args: Any) -> None:
+        """Starts a background task, unless the last one of that name is still under way."""
+
+        async def run() -> None:
+            try:
+                with contextlib.suppress(MastradError):  # a store's fault shows in the status
+                    await function(*args)
+            finally:
+                self._busy.discard(name)
+
+        if name not in self._busy:
+            self._busy.add(name)
+            self._tasks.start_soon(run, name=f"sweeper: {name}")
+
+    async def _poll_signals(self) -> None:
+        """Passes other processes' signals to our workers, for as long as there are any such."""
+        store, workers = self._runs.store, self._runs.workers
+        watched: set[str] = set()
+        while watched or store.owners.others():
+            signals = set(await store.signals.for_own_workers() if workers else ())
+            for run_id, kind in signals:
+                if kind == "cancel" and run_id in workers:
+                    workers[run_id].job.cancel("cancelled")
+            watched = {
+                run_id
+                for run_id in watched.union(run_id for run_id, _ in signals)
+                if run_id in workers and workers[run_id].relay(renew=(run_id, "watch") in signals)
+            }
+            await trio.sleep(POLL)
+
+    async def _take_up(self, run_id: str, agent: str, last_chance: list[StoredRun]) -> None:
+        runs = self._runs
+        try:
+            if agent not in runs.directory.definitions.runnables:
+                await runs.directory.find(agent)
+            run = await runs.stored(run_id)
+            if not runs.can_recover(run):
+                is_due = (run.result.wake_at or math.inf) <= time.time()
+                is_idle = run.result.status in RESUMABLE
+                if is_idle and (is_due or await runs.store.signals.unread(run_id)):
+                    await runs.resume(run, detach=True)
+            elif run.crashed and run.recoveries == MAX_RECOVERIES - 1:
+                last_chance.append(run)
+            else:
+                await runs.recover(run)
+        except MastradError as error:
+            # A program that shares the database need not define every agent in it.
+            if self.retention_days and run_id not in self._warned and not runs.closed:
+                log.warning("run %s cannot go on for now: %s", run_id, error)
+            self._warned.add(run_id)
+
+    async def _recover_one_at_a_time(self, last_chance: list[StoredRun]) -> None:
+        """Resumes runs singly, so that one that kills the process spends no other's last chance."""
+        for run in sorted(last_chance, key=lambda run: run.id):
+            if worker := await self._runs.recover(run):
+                await worker.job.finished.wait()
+
+    async def _retain(self, trusted: float) -> None:
+        """Deletes old runs hourly. They age by the last time that was believable, `trusted`."""
+        assert self.retention_days
+        store, doubted = self._runs.store, 0
+        while True:
+            doubted = doubted + 1 if time.time() > trusted + DAY else 0
+            if not 0 < doubted <= TRUST_AFTER:
+                trusted = time.time()
+            with contextlib.suppress(MastradError):
+                days = self.retention_days()
+                if days and (count := await store.runs.delete_finished(trusted - days * DAY)):
+                    log.info("deleted %d runs that finished over %g days ago", count, days)
+                await self._workspaces.discard_abandoned(store.runs.unfinished)
+            await trio.sleep(HOUR)

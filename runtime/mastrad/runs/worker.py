@@ -1,0 +1,223 @@
+"""The worker that holds a run's claim: it executes the root job, and releases the run."""
+
+import contextlib
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+import attrs
+import trio
+
+from mastrad.agent.history import unknown_effect
+from mastrad.core import events
+from mastrad.core.convert import converter
+from mastrad.core.errors import MastradError
+from mastrad.core.events import ApprovalRequested, Sink
+from mastrad.core.messages import ToolResult
+from mastrad.core.results import RESUMABLE, Cost, Failure, RunResult
+from mastrad.definitions import Definitions
+from mastrad.job.job import Executor, Job
+from mastrad.job.progress import Progress
+from mastrad.processors.inbound import screen_input
+from mastrad.runs.events import Buffer, Relay, send_all, stored_events
+from mastrad.store.journal import StoredEntry
+from mastrad.store.runs import Claimed, StoredRun
+from mastrad.store.store import Store
+
+log = logging.getLogger("mastrad.runs")
+
+
+class Manager(Protocol):
+    store: Store
+    slots: trio.CapacityLimiter
+    discard_files: Callable[[str], Awaitable[None]]
+
+    async def wait_for_turn(self, thread: str, turn: int) -> None: ...
+    def forget(self, worker: "Worker") -> None: ...
+
+
+@attrs.define(eq=False)
+class Worker:
+    _manager: Manager
+    job: Job
+    definitions: Definitions
+    detached: bool
+    _queued: bool
+    input_stored: trio.Event | None
+    """Of a run whose input is stored only once its processors have passed it."""
+    lost: bool = False
+    """Another process has taken the claim, so only the store knows how the run stands."""
+    _callers: int = 0
+    _relay: Relay | None = None
+
+    async def serve(self, executor: Executor) -> None:
+        job, result, began = self.job, None, trio.current_time()
+        job.run.journal.on_error = functools.partial(job.cancel, "interrupted")
+
+        async def execute(spec: Any, job: Job) -> RunResult:
+            if job.hooks and not await self._take_input():
+                return job.outcome("completed", "tripwire")
+            if self._queued and job.run.thread:
+                await self._manager.wait_for_turn(job.run.thread, job.run.turn)
+            slots = self._manager.slots
+            if slots.available_tokens > 0:
+                slots.acquire_nowait()  # which spares a trip through the scheduler
+            else:
+                await slots.acquire()
+            try:
+                return await executor.execute(spec, job)
+            finally:
+                slots.release()
+
+        try:
+            result = await job.attempt(executor, execute)
+        finally:
+            with trio.CancelScope(shield=True):
+                result = await self._release(result or job.crashed())
+            self._finish(result)
+            if log.isEnabledFor(logging.INFO):
+                _log_end(job, trio.current_time() - began)
+        if job.run.temporary_workspace and result.status not in RESUMABLE:
+            await self._manager.discard_files(job.run.id)
+
+    def refuse(self, error: MastradError) -> None:
+        self._queue_release(result := self.job.outcome("failed", error=error))
+        self._finish(result)
+
+    async def watch(self, sink: Sink | None, after: int, *, caller: bool) -> None:
+        """Sends the events after that `seq` until the job finishes.
+
+        Unless the run is detached, it is cancelled when the last of its callers leaves.
+        """
+        job, publisher = self.job, self.job.run.events
+        self._callers += caller
+        try:
+            if sink:
+                if after < publisher.seq:
+                    await self._catch_up(sink, after)
+                publisher.sinks.append((sink, after))
+            await job.finished.wait()
+        finally:
+            self._callers -= caller
+            if sink and (sink, after) in publisher.sinks:
+                publisher.sinks.remove((sink, after))
+            if publisher.backpressure is sink:
+                publisher.backpressure = None
+            if caller and not (self._callers or self.detached or job.finished.is_set()):
+                await job.stop()
+
+    def relay(self, *, renew: bool) -> bool:
+        """Stores new deltas for a watcher in another process. Returns False once none is left."""
+        run = self.job.run
+        if renew:
+            self._relay = self._relay or Relay(self._manager.store, run.events)
+            self._relay.renew()
+        if self._relay and (run.journal.released or not self._relay.flush(run.journal)):
+            self._relay = None
+        return self._relay is not None
+
+    async def _catch_up(self, sink: Sink, after: int) -> None:
+        """Replays what the sink has missed. New events wait, so there is no gap and no repeat."""
+        run = self.job.run
+        until, unstored = run.events.seq, list(run.events.unstored())
+        run.events.sinks.append((held := Buffer(), after))
+        try:
+            with contextlib.suppress(MastradError):  # the run's result will tell of it
+                await run.journal.commit()
+            stored = stored_events(run.id, await self._manager.store.runs.entries(run.id, after))
+            await send_all(sink, [*stored, *unstored], after, until)
+        finally:
+            run.events.sinks.remove((held, after))
+        for event in held.events:
+            sink.send(event)
+
+    async def _take_input(self) -> bool:
+        """Screens the input before the run waits its turn, so a detached caller soon has its answer."""
+        job = self.job
+        passed = await screen_input(job)
+        if self.input_stored is not None:
+            job.run.journal.append_input(job.path, job.input if passed else ())
+            await job.run.journal.commit()
+            self.input_stored.set()
+        return passed
+
+    async def _release(self, result: RunResult) -> RunResult:
+        """Stores the result before anyone hears of it. Returns the one that they are to hear."""
+        job, claim = self.job, self.job.run.journal
+        if not claim.error:
+            self._queue_release(result)
+            with contextlib.suppress(MastradError):
+                await claim.commit()
+                return result
+        assert claim.error
+        self.lost = claim.error.code == "claim_lost"
+        if self.lost or self._manager.store.database.stopping:  # another process may take it up
+            return job.outcome("interrupted")
+        result = attrs.evolve(job.outcome("failed", error=claim.error), text="")
+        self._queue_release(result)
+        with contextlib.suppress(MastradError):
+            await claim.commit()
+        return result
+
+    def _queue_release(self, result: RunResult) -> None:
+        run = self.job.run
+        run.journal.release(result, run.events.seq + len(events.ending(result)))
+
+    def _finish(self, result: RunResult) -> None:
+        if self.lost:
+            self.job.run.events.sinks[:] = []
+        self.job.run.journal.on_error = None  # a cycle, which would be freed late
+        self.job.finish(result)
+        self._manager.forget(self)
+        if self.input_stored is not None:
+            self.input_stored.set()
+
+
+def release_idle(
+    claimed: Claimed, run: StoredRun, entries: Sequence[StoredEntry], error: Failure | None
+) -> None:
+    """Ends a run without executing it, as failed or else cancelled. Each open call gets a result."""
+    progress, spent = Progress.of(each.entry for each in entries if not each.job), Cost()
+    for each in entries:
+        if isinstance(each.entry, events.Billed):
+            spent.add(each.entry.usage, each.entry.cost)
+    seq = claimed.seq
+    for call in progress.pending_reply.calls if progress.pending_reply else ():
+        match progress.calls.get(call.id):
+            case ToolResult():
+                continue
+            case ApprovalRequested():
+                text = "The call did not run, since it was never approved."
+                closed = ToolResult(call.id, call.tool, text, is_error=True)
+            case _:
+                closed = unknown_effect(call, "was interrupted")
+        claimed.claim.append(seq := seq + 1, "", run.agent, closed.type, converter.unstructure(closed))
+    result = attrs.evolve(
+        run.result,
+        status="failed" if error else "cancelled",
+        error=error,
+        steps=run.result.steps or progress.steps,
+        usage=spent.usage,
+        cost=spent.cost,
+        approvals=(),
+        waiting=(),
+    )
+    claimed.claim.release(result, seq + len(events.ending(result)))
+
+
+def _log_end(job: Job, seconds: float) -> None:
+    result = job.result
+    if result.error:
+        log.warning("run %s of %s failed: %s", result.run_id, job.path, result.error.message)
+        return
+    facts = {
+        "run_id": result.run_id,
+        "agent": job.path,
+        "status": result.status,
+        "finish_reason": result.finish_reason,
+        "seconds": round(seconds, 3),
+        "tokens": result.usage.total_tokens,
+    }
+    ending = result.trouble or "completed"
+    log.info("run %s of %s %s", result.run_id, job.path, ending, extra={"facts": facts})

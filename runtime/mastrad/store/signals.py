@@ -1,0 +1,77 @@
+"""Signals, by which any process asks something of a run's worker, and the deltas relayed back."""
+
+import sqlite3
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import attrs
+
+from mastrad.core.convert import converter, pack, unpack
+from mastrad.core.events import Entry
+from mastrad.store.database import Database
+from mastrad.store.journal import Claim, read_entry
+
+Kind = Literal["cancel", "watch", "answer"]
+
+
+@attrs.frozen
+class Signal:
+    type: Kind
+    answers: int | None = None
+    """For an answer, the `n` of the entry that waits for it."""
+    entry: Entry | None = None
+    """For an answer, what the worker is to append to the journal."""
+
+
+@attrs.frozen
+class SignalStore:
+    _database: Database
+    _owner: str
+
+    async def send(self, run_id: str, signal: Signal) -> None:
+        """Stores a signal, unless its run has ended."""
+        sql = """INSERT INTO signals (run_id, type, answers, entry_type, entry)
+            SELECT run_id, :type, :answers, :entry_type, :entry FROM runs
+            WHERE run_id = :run_id AND request IS NOT NULL AND (:type != 'watch' OR status = 'running')"""
+        body = pack(converter.unstructure(signal.entry))
+        values = {"run_id": run_id, "type": signal.type, "answers": signal.answers, "entry": body}
+        values["entry_type"] = signal.entry.type if signal.entry else None
+        await self._database.transact(lambda db: db.execute(sql, values).rowcount, len(body))
+
+    async def unread(self, run_id: str) -> dict[int, Signal]:
+        """Reads a run's signals by id, oldest first."""
+        sql = """SELECT id, type, answers, entry_type, entry FROM signals
+            WHERE run_id = :run_id ORDER BY id"""
+        rows = await self._database.query(sql, run_id=run_id)
+        return {
+            id: Signal(kind, answers, read_entry(entry_type, entry) if entry_type else None)
+            for id, kind, answers, entry_type, entry in rows
+        }
+
+    def delete(self, claim: Claim, ids: Sequence[int]) -> None:
+        rows = [{"id": id} for id in ids]
+        claim.defer(lambda db: db.executemany("DELETE FROM signals WHERE id = :id", rows))
+
+    async def for_own_workers(self) -> list[tuple[str, Kind]]:
+        """Lists the cancels and watches of the runs that this process is running."""
+        sql = """SELECT DISTINCT run_id, type FROM signals CROSS JOIN runs USING (run_id)
+            WHERE type != 'answer' AND owner = :owner AND status = 'running'"""
+        return await self._database.query(sql, owner=self._owner)
+
+    def relay(self, claim: Claim, seq: int, events: Sequence[dict[str, Any]]) -> None:
+        """Stores the events up to `seq` that are not in the journal, and takes the watch signals."""
+        values = {"run_id": claim.run_id, "seq": seq, "events": pack(events)}
+
+        def write(connection: sqlite3.Connection) -> None:
+            if events:
+                connection.execute("INSERT INTO relayed VALUES (:run_id, :seq, :events)", values)
+            connection.execute("UPDATE runs SET seq = :seq WHERE run_id = :run_id", values)
+            sql = "DELETE FROM signals WHERE run_id = :run_id AND type = 'watch'"
+            connection.execute(sql, values)
+
+        claim.defer(write)
+
+    async def relayed(self, run_id: str, after: int) -> list[dict[str, Any]]:
+        sql = "SELECT events FROM relayed WHERE run_id = :run_id AND seq > :after ORDER BY seq"
+        rows = await self._database.query(sql, run_id=run_id, after=after)
+        return [event for (events,) in rows for event in unpack(events)]
