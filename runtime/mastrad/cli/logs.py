@@ -1,4 +1,4 @@
-"""Logs: lines for people, and JSON for machines. Neither ever holds a key."""
+"""Formats logs as plain lines or as JSON, with secrets removed."""
 
 import logging
 import time
@@ -19,7 +19,7 @@ class Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
         line = {"time": f"{moment}.{int(record.msecs):03}Z", "level": record.levelname.lower()}
-        # A record with `facts` is one of ours for each run, which is frequent and holds no text.
+        # Each run logs a record with `facts`. It has no free text, so it needs no redacting.
         if facts := getattr(record, "facts", None):
             line |= {"message": record.getMessage(), **facts}
         else:

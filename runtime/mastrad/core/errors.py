@@ -1,4 +1,4 @@
-"""The error that crosses every boundary, and the wording of errors: a cause, a fix, no secret."""
+"""`MastradError`, and helpers that word an error with its cause and its fix."""
 
 import difflib
 import importlib.util
@@ -29,7 +29,7 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
 
 
 def describe(error: BaseException) -> str:
-    """What went wrong, with no traceback, no exception group and no key."""
+    """Says what went wrong, with no traceback, exception group or secret."""
     return redact("; ".join(map(_describe_one, leaves(error))))
 
 
@@ -58,7 +58,7 @@ def require_extra(extra: str, module: str, purpose: str) -> None:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that points from a wrong name to the right one."""
+    """Returns a sentence that offers the closest known name, or else all of them."""
     choices = {choice.lower(): choice for choice in sorted(known)}
     if near := difflib.get_close_matches(name[:100].lower(), choices, n=1):
         return f"Did you mean {choices[near[0]]!r}?"

@@ -1,7 +1,6 @@
-"""The seam between the agent loop and a model."""
+"""The interface between the agent loop and a model."""
 
 import enum
-import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Protocol, Self, runtime_checkable
 
@@ -11,13 +10,13 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
 from mastrad.core.messages import AnyMessage, Reply, ToolSpec
 from mastrad.core.options import RunOptions
-from mastrad.core.secrets import SHORTEST_SECRET
+from mastrad.core.secrets import SHORTEST_SECRET, scrub
 
 Emit = Callable[[TextDelta | ReasoningDelta | Retry], Awaitable[None]]
 
 
 async def discard_event(event: object) -> None:
-    """The `Emit` of a request whose words are no part of the answer."""
+    """Serves as the `Emit` of a request whose output is not streamed to the user."""
 
 
 @attrs.frozen
@@ -34,7 +33,7 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
-        """One attempt at one step. Streams through `emit`, and raises `ModelError`."""
+        """Makes one attempt at a reply. Streams through `emit`, and raises `ModelError`."""
 
 
 ModelChoice = str | Model | Sequence[str | Model]
@@ -45,7 +44,7 @@ class Embedder(Protocol):
     def name(self) -> str: ...
 
     async def embed(self, texts: Sequence[str]) -> list[bytes]:
-        """A vector of length 1 for each text, in float32. Raises `MastradError`."""
+        """Returns a float32 unit vector for each text. Raises `MastradError`."""
 
 
 class Recovery(enum.Enum):
@@ -65,10 +64,10 @@ class ModelError(MastradError):
         self.recovery, self.retry_after = recovery, retry_after
 
     def without(self, secrets: Iterable[str]) -> Self:
-        """A provider may quote a key, and the key's variable may have any name."""
-        for secret in sorted(secrets, key=len, reverse=True):
-            edge = r"\b" if len(secret) < SHORTEST_SECRET else ""  # a placeholder, such as "x"
-            self.message = re.sub(f"{edge}{re.escape(secret)}{edge}", "[key]", self.message)
+        """Removes `secrets` from the message, since a provider may quote them."""
+        # A short key is a placeholder, such as "x", which also occurs inside ordinary words.
+        labels = dict.fromkeys(secrets, "[key]")
+        self.message = scrub(self.message, labels, whole_words_under=SHORTEST_SECRET)
         self.args = (self.code, self.message, self.details)
         return self
 

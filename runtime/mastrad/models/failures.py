@@ -1,4 +1,4 @@
-"""Classes a provider's error by what can be done about it."""
+"""Classifies a provider's error by what can be done about it."""
 
 import contextlib
 import re
@@ -15,9 +15,9 @@ from mastrad.models.base import ModelError, Recovery, StaleReasoning
 MAX_ERROR = 2**16
 MAX_MESSAGE = 500
 
-_IN_A_KEY = string.ascii_letters + string.digits + "!#$%&*+-./:=?@^_|~"
+_KEY_CHARACTERS = string.ascii_letters + string.digits + "!#$%&*+-./:=?@^_|~"
 # A key, a region or a model may be refused with a 400, and a day's quota with a 429 and a delay.
-_NOT_FOR_US = re.compile(
+_ACCESS_DENIED = re.compile(
     "insufficient_quota|spend_limit|credit balance|API usage limits|billing_hard_limit"
     "|API_KEY_INVALID|invalid_api_key|Incorrect API key|model_(not_found|decommissioned)"
     r'|FAILED_PRECONDITION|"quotaId":\s*"\w*PerDay',
@@ -47,7 +47,7 @@ _STATUSES = {
 
 
 def classify(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    """`status` is 200 for an error that came in the stream."""
+    """Makes an error of a response. `status` is 200 for one that came in the stream."""
     text = body[:MAX_ERROR].decode(errors="replace")
     message = excerpt(_message_in(text))
     if status == 200:
@@ -56,7 +56,7 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> ModelError
         message = f"HTTP {status}: {message}"
     if status in (200, 400, 404) and _STALE.search(text):
         return StaleReasoning(message)
-    if _NOT_FOR_US.search(text) or status in (401, 402, 403, 404, 407) or 300 <= status < 400:
+    if _ACCESS_DENIED.search(text) or status in (401, 402, 403, 404, 407) or 300 <= status < 400:
         recovery = Recovery.FALL_BACK
     elif status == 413 or (status != 429 and _TOO_LONG.search(text)):
         recovery = Recovery.SHORTEN
@@ -70,14 +70,14 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> ModelError
 
 
 def excerpt(text: str) -> str:
-    """A provider's words as a short sentence. Half of a key would get past the search for it."""
+    """Shortens a provider's message. It never cuts a key in two, which would escape scrubbing."""
     if len(text := redact(text)) > MAX_MESSAGE:
-        text = text[:MAX_MESSAGE].rstrip(_IN_A_KEY)
+        text = text[:MAX_MESSAGE].rstrip(_KEY_CHARACTERS)
     return f"{text.rstrip('. ') or 'no reason was given'}."
 
 
 def _status_in(text: str) -> int:
-    """The highest, since `invalid_request_error` is also the type of errors with a better code."""
+    """Returns the highest status implied: `invalid_request_error` may come with a better code."""
     statuses = [200]
     for number, name in _CODE.findall(text):
         named = [status for status, names in _STATUSES.items() if names.fullmatch(name)]
@@ -91,10 +91,10 @@ def _message_in(text: str) -> str:
     except (msgspec.DecodeError, RecursionError):
         return " ".join(text.split())
     match value[0] if isinstance(value, list) and value else value:
-        case {"error": {"message": str(said)} | str(said)} | {"message": str(said)}:
-            return said
+        case {"error": {"message": str(message)} | str(message)} | {"message": str(message)}:
+            return message
         case _:
-            return text.replace("\\/", "/")  # so that a key with a slash is known again
+            return text.replace("\\/", "/")  # so that a key with a slash can be scrubbed
 
 
 def _retry_after(headers: Mapping[str, str], text: str) -> float | None:

@@ -1,6 +1,5 @@
-"""Who serves models, and the table of those that need no set-up."""
+"""A model provider's settings, and the built-in providers."""
 
-import os
 import re
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
@@ -8,8 +7,10 @@ from urllib.parse import unquote, urlsplit
 import attrs
 
 from mastrad.core.convert import text_or
-from mastrad.core.secrets import is_secret_name
+from mastrad.core.secrets import EnvRef, is_secret_name
 from mastrad.models.base import ModelError, Recovery
+
+text_or(EnvRef)
 
 
 def _check_url(_: object, __: object, url: str) -> None:
@@ -20,9 +21,9 @@ def _check_url(_: object, __: object, url: str) -> None:
         raise ValueError("base_url must hold no password; name a variable in api_key_env")
 
 
-def _check_variable(_: object, field: "attrs.Attribute[Any]", name: str | None) -> None:
+def _check_variable(name: str | None, key: str) -> None:
     if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise ValueError(f"{field.name} takes the name of an environment variable, not the key")
+        raise ValueError(f"{key} takes the name of an environment variable, not the key")
 
 
 def _check_header_name(_: object, __: object, name: str | None) -> None:
@@ -32,21 +33,13 @@ def _check_header_name(_: object, __: object, name: str | None) -> None:
         raise ValueError(f"the header {name} cannot be set")
 
 
-def _check_headers(_: object, __: object, headers: "dict[str, str | Variable]") -> None:
+def _check_headers(_: object, __: object, headers: dict[str, str | EnvRef]) -> None:
     for name, value in headers.items():
         _check_header_name(_, __, name)
-        if isinstance(value, str) and not _fits_a_header(value):
+        if isinstance(value, EnvRef):
+            _check_variable(value.env, "env")
+        elif not _is_header_value(value):
             raise ValueError(f"the header {name} holds a line break or another odd character")
-
-
-@attrs.frozen
-class Variable:
-    """A value that is read from the environment, and kept out of messages."""
-
-    env: str = attrs.field(validator=_check_variable)
-
-
-text_or(Variable)
 
 
 @attrs.frozen
@@ -54,10 +47,12 @@ class Provider:
     """A `[providers.<name>]` table. The last three fields are where servers differ."""
 
     base_url: str = attrs.field(validator=_check_url)
-    api_key_env: str | None = attrs.field(default=None, validator=_check_variable)
+    api_key_env: str | None = attrs.field(
+        default=None, validator=lambda _, field, name: _check_variable(name, field.name)
+    )
     api: Literal["openai-chat", "openai-responses", "anthropic", "gemini"] = "openai-chat"
     api_key_header: str | None = attrs.field(default=None, validator=_check_header_name)
-    headers: dict[str, str | Variable] = attrs.field(factory=dict, validator=_check_headers)
+    headers: dict[str, str | EnvRef] = attrs.field(factory=dict, validator=_check_headers)
     prices: str | None = None
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
     stream_options: bool = True
@@ -65,37 +60,38 @@ class Provider:
 
     @property
     def lacks_key(self) -> bool:
-        return bool(self.api_key_env and not os.environ.get(self.api_key_env, "").strip())
+        return bool(self.api_key_env and not EnvRef(self.api_key_env).read())
 
     def key(self) -> str | None:
-        return _read(self.api_key_env) if self.api_key_env else None
+        return _read(EnvRef(self.api_key_env)) if self.api_key_env else None
 
     def sign(self, key: str | None, usual_header: str) -> tuple[dict[str, str], list[str]]:
-        """The headers of a request, and the secrets in them and in the URL."""
+        """Returns a request's headers, and the secrets in them and in the URL."""
         headers, secrets = {}, [key] if key else []
         if key:
             name = (self.api_key_header or usual_header).lower()
             headers[name] = f"Bearer {key}" if name == "authorization" else key
         for name, given in self.headers.items():
-            headers[name.lower()] = value = given if isinstance(given, str) else _read(given.env)
-            if isinstance(given, Variable) or is_secret_name(name):
-                secrets += value.split()[-1:]  # less any scheme, such as Bearer
+            headers[name.lower()] = value = given if isinstance(given, str) else _read(given)
+            if isinstance(given, EnvRef) or is_secret_name(name):
+                value = value.removeprefix(getattr(given, "prefix", ""))
+                secrets += value.split()[-1:]  # without any scheme, such as Bearer
         for name, value in re.findall("([^&=]+)=([^&]+)", urlsplit(self.base_url).query):
             if is_secret_name(name):
                 secrets += value, unquote(value)
         return headers, secrets
 
 
-def _read(variable: str) -> str:
-    if not (value := os.environ.get(variable, "").strip()):
-        raise missing_key(variable)
-    if not _fits_a_header(value):
-        message = f"{variable} holds a line break or another odd character. Paste the key again."
+def _read(ref: EnvRef) -> str:
+    if not (value := ref.read()):
+        raise missing_key(ref.env)
+    if not _is_header_value(value):
+        message = f"{ref.env} holds a line break or another odd character. Paste the key again."
         raise ModelError(Recovery.FALL_BACK, message, code="missing_key")
     return value
 
 
-def _fits_a_header(value: str) -> bool:
+def _is_header_value(value: str) -> bool:
     return value.isascii() and value.isprintable()
 
 
@@ -104,33 +100,34 @@ def missing_key(variables: str) -> ModelError:
     return ModelError(Recovery.FALL_BACK, message, code="missing_key")
 
 
-_PROMPTED: dict[str, Any] = {"response_format": "never"}
-_EITHER: dict[str, Any] = {"response_format": "without-tools"}
+# How far a provider can enforce an output schema.
+_NO_FORMAT: dict[str, Any] = {"response_format": "never"}
+_LIMITED: dict[str, Any] = {"response_format": "without-tools"}
 
 WELL_KNOWN = {
     "anthropic": Provider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "anthropic"),
-    "cerebras": Provider("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", **_EITHER),
-    "deepinfra": Provider("https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", **_EITHER),
-    "deepseek": Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", **_PROMPTED),
-    "fireworks": Provider("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", **_EITHER),
+    "cerebras": Provider("https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", **_LIMITED),
+    "deepinfra": Provider("https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", **_LIMITED),
+    "deepseek": Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", **_NO_FORMAT),
+    "fireworks": Provider("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", **_LIMITED),
     "google": Provider(
         "https://generativelanguage.googleapis.com/v1beta", "GEMINI_API_KEY", "gemini"
     ),
-    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", **_PROMPTED),
-    "huggingface": Provider("https://router.huggingface.co/v1", "HF_TOKEN", **_EITHER),
-    "lmstudio": Provider("http://127.0.0.1:1234/v1", **_EITHER),
+    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", **_NO_FORMAT),
+    "huggingface": Provider("https://router.huggingface.co/v1", "HF_TOKEN", **_LIMITED),
+    "lmstudio": Provider("http://127.0.0.1:1234/v1", **_LIMITED),
     "mistral": Provider(
-        "https://api.mistral.ai/v1", "MISTRAL_API_KEY", stream_options=False, **_EITHER
+        "https://api.mistral.ai/v1", "MISTRAL_API_KEY", stream_options=False, **_LIMITED
     ),
-    "ollama": Provider("http://127.0.0.1:11434/v1", **_EITHER),
+    "ollama": Provider("http://127.0.0.1:11434/v1", **_LIMITED),
     "openai": Provider(
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
         "openai-responses",
         max_tokens_field="max_completion_tokens",
     ),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", **_EITHER),
-    "together": Provider("https://api.together.xyz/v1", "TOGETHER_API_KEY", **_EITHER),
-    "vercel": Provider("https://ai-gateway.vercel.sh/v1", "AI_GATEWAY_API_KEY", **_EITHER),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", **_LIMITED),
+    "together": Provider("https://api.together.xyz/v1", "TOGETHER_API_KEY", **_LIMITED),
+    "vercel": Provider("https://ai-gateway.vercel.sh/v1", "AI_GATEWAY_API_KEY", **_LIMITED),
     "xai": Provider("https://api.x.ai/v1", "XAI_API_KEY"),
 }

@@ -75,7 +75,7 @@ class Settings:
 
     @property
     def modules(self) -> list[str]:
-        """Those that the settings name."""
+        """The modules of the providers that `[editor]` names."""
         return [name.partition(":")[0] for name in self.editor.sandboxes + self.editor.filesystems]
 
     def catalog(self) -> Catalog:
@@ -83,25 +83,21 @@ class Settings:
 
 
 def load_settings(home: Home, problems: Problems) -> Settings | None:
-    """`None` if mastra.toml cannot be used."""
-    with problems.collect():
-        return _parse(home, problems)
-    return None
-
-
-def _parse(home: Home, problems: Problems) -> Settings | None:
+    """Returns `None` if mastra.toml cannot be used."""
     path = home.root / SETTINGS
-    try:
-        settings = parse(Settings, tomllib.loads(read_text(path) if path.exists() else ""))
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        location = Location(path, int(line[1]) if line else None)
-        raise ConfigError(location, f"not TOML: {error}", fix="Correct the syntax.") from None
-    except Invalid as invalid:
-        invalid.report(locator(home), problems)
-        return None
-    _check_names(settings, locator(home), problems)
-    return settings
+    with problems.collect():
+        try:
+            settings = parse(Settings, tomllib.loads(read_text(path) if path.exists() else ""))
+        except tomllib.TOMLDecodeError as error:
+            line = re.search(r"at line (\d+)", str(error))
+            location = Location(path, int(line[1]) if line else None)
+            problems.error(location, f"not TOML: {error}", fix="Correct the syntax.")
+        except Invalid as invalid:
+            invalid.report(locator(home), problems)
+        else:
+            _check_names(settings, locator(home), problems)
+            return settings
+    return None
 
 
 def _check_names(
@@ -125,7 +121,7 @@ def _check_names(
 
 
 def locator(home: Home) -> Callable[[tuple[str, ...]], Location]:
-    """tomllib keeps no positions, so each key of a path is looked for after the one before."""
+    """Makes a function that finds a key's line by searching, as tomllib keeps no positions."""
 
     def locate(keys: tuple[str, ...]) -> Location:
         start, path = None, home.root / SETTINGS

@@ -3,14 +3,13 @@
 import contextlib
 import copy
 import json
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from mastrad.core.convert import Fault
 from mastrad.core.errors import MastradError, suggest
-from mastrad.core.secrets import is_secret_name
+from mastrad.core.secrets import EnvRef, is_secret_name
 from mastrad.workspace.providers import Provider
 
 Keys = tuple[str, ...]
@@ -67,7 +66,7 @@ def resolve(provider: Provider, config: Mapping[str, Any]) -> tuple[dict[str, An
     def look_up(keys: Keys, value: Any, schema: JsonSchema, secret: bool) -> Any:
         if _is_reference(value):
             name = value["env"]
-            if (value := os.environ.get(name)) is None:
+            if (value := EnvRef(name).read(verbatim=True)) is None:
                 message = f"{'.'.join(keys)} needs the variable {name}. Set it, or add it to .env."
                 raise MastradError("invalid_config", message)
             secret = secret or is_secret_name(name)

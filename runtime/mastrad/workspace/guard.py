@@ -7,6 +7,7 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError, describe, leaves
+from mastrad.core.secrets import scrub
 from mastrad.workspace import config
 from mastrad.workspace.providers import SandboxGone
 
@@ -36,6 +37,4 @@ class Guard:
         raise MastradError("sandbox_failed", f"{self.subject} failed to {doing}: {cause}")
 
     def scrub(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, config.MASK)
-        return text
+        return scrub(text, dict.fromkeys(self.secrets, config.MASK))

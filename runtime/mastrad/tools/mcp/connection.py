@@ -24,8 +24,8 @@ from mastrad.core.attachments import Attachment
 from mastrad.core.errors import MastradError, describe
 from mastrad.core.messages import UNKNOWN_EFFECT, ToolSpec
 from mastrad.core.schema import Schema
-from mastrad.core.secrets import SHORTEST_SECRET, redact
-from mastrad.tools.mcp.definition import FromEnv, ServerSettings
+from mastrad.core.secrets import EnvRef, redact
+from mastrad.tools.mcp.definition import ServerSettings
 
 log = logging.getLogger(__name__)
 # What the SDK would log is reported here, without a traceback or the server's secrets.
@@ -84,7 +84,7 @@ class Connection:
     async def call(self, tool: str, arguments: dict[str, Any], emit: Callable[[str], None]) -> Any:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             if message:
-                emit(f"{self._scrub(message)}\n")
+                emit(f"{self._redact(message)}\n")
 
         self._calls += 1
         try:
@@ -99,7 +99,7 @@ class Connection:
             raise self._failure(f"{cause}. {UNKNOWN_EFFECT}") from None
         finally:
             self._calls -= 1
-        text = self._scrub(_text(result))
+        text = self._redact(_text(result))
         if result.is_error:
             raise MastradError("mcp_tool_failed", text)
         images = [  # typed by their content, since providers refuse one that is mislabelled
@@ -179,7 +179,7 @@ class Connection:
 
     def _log(self, line: str) -> None:
         if line.strip():
-            self._last_words = self._scrub(line)[:500]
+            self._last_words = self._redact(line)[:500]
             log.info("mcp:%s: %s", self._name, self._last_words)
 
     async def _watch(self) -> None:
@@ -222,20 +222,19 @@ class Connection:
         self.listing = Listing(tools, found)
 
     def _failure(self, what: str) -> MastradError:
-        return MastradError("mcp_failed", f"MCP server {self._name!r} {self._scrub(what)}")
+        return MastradError("mcp_failed", f"MCP server {self._name!r} {self._redact(what)}")
 
-    def _scrub(self, text: str) -> str:
-        """Whatever comes from the environment is taken for a secret, unless it is a path."""
-        values = self._settings.values
-        for name in (value.env for value in values.values() if isinstance(value, FromEnv)):
-            secret = os.environ.get(name, "").strip().removeprefix("Bearer ")
-            if len(secret) >= SHORTEST_SECRET and not secret.startswith("/"):
-                text = text.replace(secret, f"[{name}]")
-        return redact(text, values)
+    def _redact(self, text: str) -> str:
+        return redact(text, self._settings.values)
 
 
-def _resolve(value: str | FromEnv) -> str:
-    return value if isinstance(value, str) else value.prefix + value.look_up()
+def _resolve(value: str | EnvRef) -> str:
+    if isinstance(value, str):
+        return value
+    if not (text := value.read()):
+        message = f"it needs the variable {value.env}. Set it, or add it to .env."
+        raise MastradError("invalid_config", message)
+    return text
 
 
 def _text(result: types.CallToolResult) -> str:

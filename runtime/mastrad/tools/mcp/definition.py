@@ -1,6 +1,5 @@
-"""`[mcp.<name>]` in mastra.toml, and what an agent takes of each server."""
+"""`[mcp.<name>]` in mastra.toml, and which of a server's tools an agent may use."""
 
-import os
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -11,20 +10,9 @@ from mastrad.core.convert import Invalid, converter, parse, text_or
 from mastrad.core.errors import MastradError, require_extra, suggest
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, Problems
+from mastrad.core.secrets import EnvRef
 
 _PLACEHOLDER = re.compile(r"\$\{.+\}|^(Bearer )?\$[A-Z_]+$")
-
-
-@attrs.frozen
-class FromEnv:
-    env: str
-    prefix: str = ""
-
-    def look_up(self) -> str:
-        if not (value := os.environ.get(self.env, "").strip()):
-            message = f"it needs the variable {self.env}. Set it, or add it to .env."
-            raise MastradError("invalid_config", message)
-        return value
 
 
 @attrs.frozen
@@ -32,9 +20,9 @@ class ServerSettings:
     command: str | None = None
     args: tuple[str, ...] = ()
     cwd: str | None = None
-    env: dict[str, str | FromEnv] = attrs.field(factory=dict, repr=False)
-    url: str | FromEnv | None = attrs.field(default=None, repr=False)
-    headers: dict[str, str | FromEnv] = attrs.field(factory=dict, repr=False)
+    env: dict[str, str | EnvRef] = attrs.field(factory=dict, repr=False)
+    url: str | EnvRef | None = attrs.field(default=None, repr=False)
+    headers: dict[str, str | EnvRef] = attrs.field(factory=dict, repr=False)
     timeout: float = attrs.field(default=60.0, validator=positive)
     start_timeout: float = attrs.field(default=30.0, validator=positive)
 
@@ -55,14 +43,14 @@ class ServerSettings:
                 raise ValueError(f'no variable is expanded in {key}: write {{ env = "NAME" }}')
 
     @property
-    def values(self) -> dict[str, str | FromEnv]:
-        """All that may hold a secret."""
+    def values(self) -> dict[str, str | EnvRef]:
+        """The settings that may hold a secret."""
         return {**self.env, **self.headers, "url": self.url or ""}
 
 
 @attrs.frozen
 class Grant:
-    """The server's own names for its tools, in which `*` stands for any text."""
+    """The tools that an agent may use, by the server's names for them. `*` matches any text."""
 
     tools: tuple[str, ...] | None = None
     require_approval: bool | tuple[str, ...] = False
@@ -75,7 +63,7 @@ def require_sdk() -> None:
 def check_grants(
     given: Any, servers: Collection[str] | None, location: Location, problems: Problems
 ) -> dict[str, Grant]:
-    """`servers` is `None` while mastra.toml cannot be read."""
+    """Checks an agent's `mcp` setting. `servers` is `None` while mastra.toml cannot be read."""
     if not given:
         return {}
     try:
@@ -97,7 +85,7 @@ def check_grants(
     return grants
 
 
-text_or(FromEnv)
+text_or(EnvRef)
 converter.register_structure_hook_func(
     lambda cls: cls == bool | tuple[str, ...],
     lambda value, _: value if type(value) is bool else converter.structure(value, tuple[str, ...]),
