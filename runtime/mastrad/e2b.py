@@ -12,7 +12,6 @@ import attrs
 import trio
 
 from mastrad.core.errors import require_extra
-from mastrad.workspace.builtin import ENV_SCHEMA, closed_schema
 from mastrad.workspace.output import Capture
 from mastrad.workspace.providers import (
     TIMED_OUT,
@@ -22,6 +21,7 @@ from mastrad.workspace.providers import (
     SandboxGone,
     SandboxProvider,
 )
+from mastrad.workspace.registry import ENV_SCHEMA, closed_schema
 
 if TYPE_CHECKING:
     import e2b
@@ -31,8 +31,9 @@ KILL_TIMEOUT = 3
 # timeout(1) gives the command a process group, and ends it even if this machine has died.
 _RUN = """cd {cwd} || exit 126
 timeout -s KILL {seconds} sh -c {command} </dev/null &
-echo $! >{note}; wait $! 2>/dev/null; code=$?; kill -9 -$! 2>/dev/null; rm -f {note}; exit $code"""
-_KILL = "[ -s {note} ] || sleep 1; kill -9 -$(cat {note})"
+echo $! >{pid_file}; wait $! 2>/dev/null; code=$?
+kill -9 -$! 2>/dev/null; rm -f {pid_file}; exit $code"""
+_KILL = "[ -s {pid_file} ] || sleep 1; kill -9 -$(cat {pid_file})"
 
 
 @attrs.frozen
@@ -49,12 +50,12 @@ class E2BSandbox:
         env: Mapping[str, str],
         on_output: OnOutput,
     ) -> CommandResult:
-        note, seconds = f"/tmp/mastrad-{os.urandom(8).hex()}", math.ceil(timeout) + KILL_TIMEOUT
+        pid_file, seconds = f"/tmp/mastrad-{os.urandom(8).hex()}", math.ceil(timeout) + KILL_TIMEOUT
         script = _RUN.format(
             cwd=shlex.quote(f"./{cwd or ''}"),
             seconds=seconds,
             command=shlex.quote(command),
-            note=note,
+            pid_file=pid_file,
         )
         out, err = Capture(on_output=on_output), Capture(on_output=on_output)
         code = None
@@ -64,7 +65,7 @@ class E2BSandbox:
         finally:
             if code is None:
                 with trio.move_on_after(KILL_TIMEOUT, shield=True), contextlib.suppress(Exception):
-                    kill = _KILL.format(note=note)
+                    kill = _KILL.format(pid_file=pid_file)
                     await _in_thread(self._run, kill, KILL_TIMEOUT, {}, Capture(), Capture())
         return CommandResult(
             exit_code=TIMED_OUT if code is None else code,

@@ -51,8 +51,11 @@ def die() -> None:
 
 
 @server.tool()
-async def freeze(seconds: float = 600) -> str:
-    time.sleep(seconds)
+async def freeze(until: str = "never") -> str:
+    """Blocks the whole server until a file exists."""
+    Path(f"{until}.waiting").touch()
+    while not Path(until).exists():
+        time.sleep(0.01)
     return "thawed"
 
 

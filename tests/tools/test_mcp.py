@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import trio
@@ -12,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mastrad import MastradError
+from mastrad.actors.supervisor import MAX_RESTARTS
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
 from mastrad.project.discovery import discover
@@ -110,15 +112,25 @@ async def test_a_server_that_is_busy_with_a_call_is_not_taken_for_hung(
     configure(project, STDIO)
     async with open_agent(mcp=["kit"]) as app, trio.open_nursery() as nursery:
         first = await use(app, provider, "pid")
-        connection = app.runtime.host.mcp._current["kit"].latest
+        connection, checks = app.runtime.host.mcp._latest["kit"], []
+        list_tools = type(connection)._list_tools
+
+        async def thaw_after_two_checks_time_out(self):
+            checks.append(self)
+            if len(checks) == 2:
+                monkeypatch.setattr("mastrad.tools.mcp.connection.CHECK_TIMEOUT", 30)
+            if len(checks) == 3:
+                project.write({"thaw": ""})
+            await list_tools(self)
 
         async def fail_meanwhile():
-            await trio.sleep(0.3)
+            await trio.to_thread.run_sync(eventually, (project.root / "thaw.waiting").exists)
             with pytest.raises(MastradError):
                 await connection.call("add", {"a": object()}, print)
 
+        monkeypatch.setattr(type(connection), "_list_tools", thaw_after_two_checks_time_out)
         nursery.start_soon(fail_meanwhile)
-        assert await use(app, provider, "freeze", seconds=1.5) == "thawed"
+        assert await use(app, provider, "freeze", until="thaw") == "thawed"
         assert await use(app, provider, "pid") == first
 
 
@@ -166,6 +178,56 @@ async def test_a_server_that_cannot_start_fails_the_run_with_the_cause(
     result, _ = await ask(mcp=["kit"])
     assert result.error.code == "mcp_failed"
     assert "'kit'" in result.error.message and cause in result.error.message
+
+
+def serve_breakable(project):
+    """A daemon whose server cannot start while the file `broken` exists."""
+    script = f"if [ -e broken ]; then echo no licence >&2; else exec {sys.executable} {SERVER}; fi"
+    configure(project, f"command = 'sh'\nargs = ['-c', {json.dumps(script)}]")
+    return project.write(agent(extra="mcp=['kit']")).serve()
+
+
+def row_once(daemon, state):
+    return eventually(lambda: (row := daemon.actor("mcp:kit"))["state"] == state and row)
+
+
+def test_a_server_that_cannot_start_has_a_failed_row_until_it_is_removed(project):
+    began, daemon = time.time(), serve_breakable(project.write({"broken": ""}))
+    for restarts in 0, 1:
+        assert daemon.run("main", "Hi").error.code == "mcp_failed"
+        row = daemon.actor("mcp:kit")
+        assert (row["state"], row["lazy"], row["restarts"]) == ("failed", True, restarts)
+        assert "no licence" in row["error"] and began < row["failed_at"] <= time.time()
+    other = daemon.actor("agent:main")
+    assert (other["lazy"], other["failed_at"]) == (False, None)
+
+    project.write(agent(), {"mastra.toml": project.settings})
+    daemon.call("daemon.reload")
+    assert not daemon.actor("mcp:kit")
+
+
+def test_a_killed_server_is_parked_with_its_cause_and_a_reload_revives_it(project, provider):
+    daemon = serve_breakable(project)
+    provider.script(call("kit_pid"))
+    pid = int(daemon.run("main", "Hi").text)
+    project.write({"broken": ""})
+    os.kill(pid, signal.SIGKILL)
+    parked = row_once(daemon, "failed")
+    assert "is parked" in parked["error"] and "no licence" in parked["error"]
+    assert parked["restarts"] == MAX_RESTARTS
+
+    (project.root / "broken").unlink()
+    daemon.call("daemon.reload")
+    revived = row_once(daemon, "running")
+    assert (revived["restarts"], revived["failed_at"]) == (MAX_RESTARTS + 1, parked["failed_at"])
+
+
+def test_a_reload_starts_a_failed_server_with_its_corrected_table(project):
+    daemon = serve_breakable(project.write({"broken": ""}))
+    assert daemon.run("main", "Hi").error.code == "mcp_failed"
+    configure(project, STDIO)
+    daemon.call("daemon.reload")
+    assert row_once(daemon, "running")["restarts"] == 1
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -83,7 +84,8 @@ def test_time_output_and_processes_are_limited(serve, isolation):
     daemon = serve(isolation=isolation, max_processes=10)
     sleep, sleepers = marked()
     assert daemon.sh("cat")["exit_code"] == 0
-    assert daemon.sh(f"setsid {sleep} & sleep 0.1; echo left")["stdout"] == "left\n"
+    detach = f"mkfifo up; setsid sh -c 'echo left >up; exec {sleep}' & cat up"
+    assert daemon.sh(detach)["stdout"] == "left\n"
     assert not sleepers()
     result = daemon.sh(f"echo so far; setsid {sleep} & {sleep}", timeout=0.5)
     assert result == {"exit_code": 124, "stdout": "so far\n", "stderr": "", "timed_out": True}
@@ -106,17 +108,23 @@ def test_no_process_outlives_the_daemon(serve, isolation):
     raw.close()
 
 
-def test_a_sandbox_comes_back_after_a_crash(serve, isolation):
-    daemon = serve(isolation=isolation)
+def test_a_killed_sandbox_is_failed_until_the_next_call(serve, isolation):
+    daemon, name = serve(isolation=isolation), "workspace:agent:main"
     daemon.sh("echo kept >file")
     with pytest.raises(MastradError, match="effect is unknown"):
-        daemon.sh("kill -STOP $PPID; sleep 5")
-    (child,) = children(daemon.process.pid)
-    (warden,) = children(int(child)) if isolation == "bwrap" else [child]
-    os.kill(int(warden), signal.SIGKILL)
-    eventually(lambda: not children(daemon.process.pid))
-    assert daemon.sh("cat file")["stdout"] == "kept\n"
-    assert daemon.actor("workspace:agent:main")["restarts"] == 1
+        daemon.sh("kill -STOP $PPID; sleep 600")
+    for restarts in 0, 1:
+        (child,) = children(daemon.process.pid)
+        (server,) = children(int(child)) if isolation == "bwrap" else [child]
+        killed_at = time.time()
+        os.kill(int(server), signal.SIGKILL)
+        eventually(lambda: daemon.actor(name)["state"] == "failed")  # with no call to reveal it
+        row = daemon.actor(name)
+        assert row["restarts"] == restarts and row["failed_at"] >= killed_at
+        assert ("code 137" if isolation == "bwrap" else "signal 9") in row["error"]
+        assert daemon.sh("cat file")["stdout"] == "kept\n"
+        row = daemon.actor(name)
+        assert (row["state"], row["restarts"]) == ("running", restarts + 1)
 
 
 def children(pid):

@@ -1,1 +1,1 @@
-"""The supervisor, the bus and the rest of our use of trio. They know nothing of models."""
+"""Actors on trio: supervision, mailboxes and pools."""

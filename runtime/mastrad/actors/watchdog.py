@@ -11,7 +11,7 @@ import trio
 
 log = logging.getLogger(__name__)
 
-BEAT = 0.2  # A block of three beats is always caught.
+INTERVAL = 0.2  # seconds; a block of three times this is always caught
 
 
 async def watch_event_loop(
@@ -28,14 +28,14 @@ async def watch_event_loop(
 
 
 def _watch(loop: trio.lowlevel.TrioToken, thread: int, stopped: threading.Event) -> None:
-    while not stopped.wait(BEAT):
+    while not stopped.wait(INTERVAL):
         answered = threading.Event()
         try:
             loop.run_sync_soon(answered.set)
         except trio.RunFinishedError:
             return
         suspect = None
-        while not answered.wait(BEAT) and not stopped.is_set():
+        while not answered.wait(INTERVAL) and not stopped.is_set():
             stack = _task_stack(thread)
             # A loop that is merely busy is in another task each time that we look.
             if stack and stack[0][0] is suspect:
@@ -50,7 +50,7 @@ def _watch(loop: trio.lowlevel.TrioToken, thread: int, stopped: threading.Event)
 
 
 def _task_stack(thread: int) -> list[tuple[FrameType, int]]:
-    """The frames of the task that `thread` is running, outermost first."""
+    """Returns the frames of the task that `thread` is running, outermost first."""
     frame = sys._current_frames().get(thread)
     stack = list(traceback.walk_stack(frame)) if frame else []
     while stack and not stack[-1][0].f_code.co_flags & inspect.CO_COROUTINE:

@@ -11,31 +11,32 @@ import trio
 from mastrad.core.problems import Location, Problems
 from mastrad.workspace.catalog import bind, load_catalog
 from mastrad.workspace.definition import EditorSettings, Workspace
-from mastrad.workspace.hydrate import Hydrated, hydrate
+from mastrad.workspace.live import LiveWorkspace, open_workspace
 from mastrad.workspace.providers import CommandResult, Config, Filesystem, MastraEditor
 
-PATIENCE = 20.0
+TIMEOUT = 20.0
+_WAIT_FOR = "until [ -e {} ]; do sleep 0.02; done"
 
 
 async def check_sandbox_provider(provider: Any, config: Mapping[str, Any] | None = None) -> None:
     """Makes one sandbox, and tries its commands and its files."""
-    source = {"provider": provider.id, "config": config or {}}
-    editor = MastraEditor(sandboxes={provider.id: provider})
-    async with _hydrated(editor, Workspace(sandbox=source)) as live:
+    async with _open(provider, config, "sandbox", "sandboxes") as live:
         await _check_files(live.files)
         await _check_commands(live)
 
 
 async def check_filesystem_provider(provider: Any, config: Mapping[str, Any] | None = None) -> None:
     """Makes one filesystem, which must be writable, and tries it in a folder named `contract`."""
-    source = {"provider": provider.id, "config": config or {}}
-    editor = MastraEditor(filesystems={provider.id: provider})
-    async with _hydrated(editor, Workspace(filesystem=source)) as live:
+    async with _open(provider, config, "filesystem", "filesystems") as live:
         await _check_files(live.files)
 
 
 @contextlib.asynccontextmanager
-async def _hydrated(editor: MastraEditor, workspace: Workspace) -> AsyncIterator[Hydrated]:
+async def _open(
+    provider: Any, config: object, kind: str, table: str
+) -> AsyncIterator[LiveWorkspace]:
+    source: Any = {kind: {"provider": provider.id, "config": config or {}}}
+    editor, workspace = MastraEditor(**{table: {provider.id: provider}}), Workspace(**source)
     with TemporaryDirectory() as folder:
         root, problems, location = Path(folder), Problems(), Location(Path("config"))
         catalog = load_catalog(
@@ -43,17 +44,16 @@ async def _hydrated(editor: MastraEditor, workspace: Workspace) -> AsyncIterator
         )
         binding = bind(catalog, workspace, None, "contract", location, problems)
         problems.raise_errors()
-        assert binding and binding.recipe
-        async with hydrate(
-            binding.recipe, Config(folder=root / "own", private=(root, root))
-        ) as live:
+        assert binding and binding.inline
+        base = Config(folder=root / "own", private=(root, root))
+        async with open_workspace(binding.inline, base) as live:
             yield live
 
 
-async def _check_commands(live: Hydrated) -> None:
+async def _check_commands(live: LiveWorkspace) -> None:
     async def run(command: str, **options: Any) -> CommandResult:
         assert live.sandbox
-        options = {"timeout": PATIENCE, "cwd": None, "env": {}, **options}
+        options = {"timeout": TIMEOUT, "cwd": None, "env": {}, **options}
         return await live.sandbox.execute(command, on_output=lambda text: None, **options)
 
     result = await run("echo é; echo oops >&2; exit 3")
@@ -65,15 +65,17 @@ async def _check_commands(live: Hydrated) -> None:
     _expect("sharing files with commands", await live.files.read("a b/out", 9), b"hello")
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(run, "sleep 0.1; echo >flag")
-        result = await run("until [ -e flag ]; do sleep 0.05; done")
+        nursery.start_soon(run, f"echo >one; {_WAIT_FOR.format('two')}; echo >three")
+        result = await run(f"{_WAIT_FOR.format('one')}; echo >two; {_WAIT_FOR.format('three')}")
     _expect("two commands at once", result.exit_code, 0)
 
-    beat = "(while :; do echo >>{}; sleep 0.02; done) & echo begun; wait"
-    result = await run(beat.format("late"), timeout=1)
+    loop = "(while :; do echo >>{}; sleep 0.02; done) & echo begun; wait"
+    result = await run(loop.format("late"), timeout=1)
     _expect("a timeout", (result.timed_out, result.stdout), (True, "begun\n"))
-    with trio.move_on_after(0.5):
-        await run(beat.format("cancelled"))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(run, loop.format("cancelled"))
+        await run(_WAIT_FOR.format("cancelled"))
+        nursery.cancel_scope.cancel()
     result = await run("rm -f late cancelled; sleep 0.2; ls late cancelled")
     _expect("ending every process at a timeout or a cancel", result.stdout, "")
 

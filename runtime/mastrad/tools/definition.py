@@ -1,4 +1,4 @@
-"""Reads a tool off a function: its signature is the schema, and its docstring the description."""
+"""Makes a tool of a function: its signature is the schema, and its docstring the description."""
 
 import copy
 import enum
@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Backend = Literal["trio", "asyncio"]
 
 DEFAULT_TIMEOUT = 600.0
-_NAMES_A_MAP = re.compile("args|arguments|kwargs|params|inputs?|[a-z]")
+_ALL_ARGUMENTS = re.compile("args|arguments|kwargs|params|inputs?|[a-z]")
 SAFE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every provider accepts
 
 
@@ -53,18 +53,9 @@ def tool(
     timeout: float | None = ...,
     backend: Backend = ...,
 ) -> Callable[[F], F]: ...
-def tool(
-    function: Any = None,
-    /,
-    *,
-    require_approval: bool | Callable[..., Any] = False,
-    idempotent: bool = False,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    backend: Backend = "trio",
-) -> Any:
-    """Sets a tool's options. The function itself is returned, to be called and tested as ever."""
-    seconds = math.inf if timeout is None else timeout
-    options = ToolOptions(require_approval, idempotent, seconds, backend)
+def tool(function: Any = None, /, *, timeout: float | None = DEFAULT_TIMEOUT, **others: Any) -> Any:
+    """Sets a tool's options. Returns the function itself, which can still be called directly."""
+    options = ToolOptions(timeout=math.inf if timeout is None else timeout, **others)
 
     def mark(function: Any) -> Any:
         function.tool_options = options
@@ -129,16 +120,16 @@ def make_tool(name: str, function: object, owner: Location, problems: Problems) 
         if note := notes.get(parameter):
             schema["description"] = note
     if callable(rule := options.require_approval):
-        adapted = _taking_a_map(rule, arguments.schema["properties"], location)
+        adapted = _adapt_rule(rule, arguments.schema["properties"], location)
         options = attrs.evolve(options, require_approval=adapted)
     spec = ToolSpec(name, description, arguments.schema)
     return Tool(spec, arguments, function, options, contexts, location)
 
 
-def _taking_a_map(
+def _adapt_rule(
     rule: Callable[..., Any], names: Collection[str], location: Location
 ) -> Callable[[dict[str, Any]], Any]:
-    """A rule takes some of the tool's arguments by name, or else all of them in one map."""
+    """Adapts an approval rule, which takes some arguments by name or else all in one dict."""
     parameters = inspect.signature(rule).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     named = [name for name, each in parameters.items() if each.kind is not each.VAR_KEYWORD]
@@ -146,8 +137,8 @@ def _taking_a_map(
         return lambda arguments: rule(
             **{name: arguments[name] for name in (names if takes_all else named)}
         )
-    # Only by its name, or a rule whose parameter is merely misspelt would get the map, and say no.
-    if len(parameters) == 1 and _NAMES_A_MAP.fullmatch(next(iter(parameters))):
+    # The name must say so, or a misspelt parameter would get the dict and skip the approval.
+    if len(parameters) == 1 and _ALL_ARGUMENTS.fullmatch(next(iter(parameters))):
         return rule
     message = "the `require_approval` function takes an argument that the tool does not"
     raise ConfigError(location, message, fix=f"Take any of: {', '.join(names)}; or all, as `args`.")
@@ -158,7 +149,7 @@ def _innermost(function: Any) -> Any:
 
 
 def _read_docstring(function: object) -> tuple[str, dict[str, str | None]]:
-    """The description, and each parameter's, in Google's, NumPy's or Sphinx's style."""
+    """Returns the description and each parameter's, from Google's, NumPy's or Sphinx's style."""
     text = inspect.getdoc(function) or ""
     if "\n" not in text:
         return text, {}
@@ -173,7 +164,7 @@ def _read_docstring(function: object) -> tuple[str, dict[str, str | None]]:
 def _read_signature(
     function: Callable[..., Any], location: Location, problems: Problems
 ) -> tuple[list[Any], tuple[str, ...]]:
-    """The fields that the model fills in, and the names of the parameters that we do."""
+    """Returns the fields that the model fills in, and the names of `RunContext` parameters."""
     fields: list[tuple[Any, ...]] = []
     contexts = []
     hints = typing.get_type_hints(_innermost(function), include_extras=True)

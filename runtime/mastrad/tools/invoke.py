@@ -1,4 +1,4 @@
-"""Calls a user's function wherever it must run, and lets nothing but cancellation out of it."""
+"""Calls a user's function on the right thread or loop, and makes its result safe to store."""
 
 import inspect
 import logging
@@ -6,16 +6,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import trio
 
+from mastrad.core.attachments import Attachment, too_much
 from mastrad.core.context import USER_THREAD
+from mastrad.core.convert import check_json, pack, unpack
 from mastrad.core.errors import MastradError, describe, leaves
+from mastrad.core.messages import Part
 from mastrad.tools.definition import Backend
 
 log = logging.getLogger(__name__)
 
 SLOTS = 128
 MAX_ABANDONED = 1024
+MAX_RESULT = 1_000_000  # characters of text, or bytes of any other value
 
 _SIGNS_OF_ASYNCIO = ("no running event loop", "no current event loop", "unrecognized yield message")
 
@@ -59,6 +64,7 @@ def needs_asyncio(message: str) -> bool:
 # Protected, so that a real Ctrl-C goes to the main task, and what is caught here is the user's own.
 @trio.lowlevel.enable_ki_protection
 async def invoke(call: Callable[[], Any], threads: ThreadPool, backend: Backend = "trio") -> Any:
+    """Returns what `call` does. Any failure but cancellation becomes a `UserCodeError`."""
     try:
         value = call() if inspect.iscoroutinefunction(call) else await threads.run(call)
         if not inspect.isawaitable(value):
@@ -80,3 +86,38 @@ async def invoke(call: Callable[[], Any], threads: ThreadPool, backend: Backend 
             )
         log.debug("a user's function raised", exc_info=error)
         raise UserCodeError(message) from error
+
+
+def plain(value: object, attached: list[Part] | None = None) -> Any:
+    """Converts `value` to JSON data of a bounded size. Its attachments move to `attached`."""
+    if isinstance(value, bytes | bytearray):
+        value = value.decode(errors="replace")
+    if isinstance(value, str):
+        return unpack(pack(_truncate(value)))
+    try:
+        data = msgspec.to_builtins(
+            value, enc_hook=lambda other: _encode_other(other, attached), str_keys=True
+        )
+        check_json(data)
+        packed = pack(data)
+    except Exception as error:  # a cycle, an odd key, or a `__str__` that raises
+        raise UserCodeError(
+            f"the tool ran, but its result is not JSON: {describe(error)}"
+        ) from None
+    if attached and (fault := too_much(attached)):
+        raise UserCodeError(f"the tool ran, but {fault}")
+    data = unpack(packed)
+    return data if len(packed) <= MAX_RESULT else _truncate(msgspec.json.encode(data).decode())
+
+
+def _truncate(text: str) -> str:
+    extra = len(text) - MAX_RESULT
+    return f"{text[:MAX_RESULT]}\n[{extra} more characters were cut]" if extra > 0 else text
+
+
+def _encode_other(value: Any, attached: list[Part] | None) -> Any:
+    if isinstance(value, Attachment) and attached is not None:
+        attached.append(value.part)
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,1 +1,1 @@
-"""Files and a shell for agents: providers, their hydration, and the tools that use them."""
+"""Files and a shell for agents: providers, their sandboxes, and the tools that use them."""

@@ -1,6 +1,5 @@
 """The actor that owns one sandbox, and the work that goes on in it."""
 
-import functools
 import itertools
 import math
 from collections.abc import Mapping
@@ -9,19 +8,23 @@ from typing import Any
 import attrs
 import trio
 
+from mastrad.actors.lazy import LazyActor
+from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
+from mastrad.workspace.bundles import Seeds
 from mastrad.workspace.catalog import ResolvedWorkspace
-from mastrad.workspace.guard import Refusal
-from mastrad.workspace.hydrate import Hydrated, hydrate
+from mastrad.workspace.copying import SkillSync, copy_seeds
+from mastrad.workspace.live import FILE_TIMEOUT, LiveWorkspace, RequestError, open_workspace
 from mastrad.workspace.output import MAX_OUTPUT, Capture, clip
-from mastrad.workspace.providers import TIMED_OUT, CommandResult, Config, OnOutput
-from mastrad.workspace.seeds import Seeds
-from mastrad.workspace.skill_files import SkillSync
+from mastrad.workspace.providers import DEFAULT_TIMEOUT, TIMED_OUT, CommandResult, Config, OnOutput
+from mastrad.workspace.registry import LOCAL_SANDBOX
 
 GRACE = 5.0  # how long after a command's timeout a provider may take to answer
 MAX_COMMANDS = 64  # at once, in one sandbox; more wait their turn
 MAX_BACKGROUND = 16
 
+GONE = "had crashed or expired"
+_NOTICE = "[The sandbox {}, so this is a new one. Its processes ended, and files may be lost.]\n"
 _pids = itertools.count(1)  # never reused, so that an old one cannot name a new process
 
 
@@ -38,79 +41,95 @@ class Process:
     """A command in the background."""
 
     output: Capture = attrs.Factory(Capture)
-    ending: str = "Killed."
+    status: str = "Killed."
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     done: trio.Event = attrs.Factory(trio.Event)
 
 
 @attrs.define(eq=False)
-class SandboxActor:
-    name: str
-    recipe: ResolvedWorkspace
-    given: Config
-    restarts: int = 0
-    notice: str = ""
-    """What the model must be told about this sandbox's past."""
-
-    live: Hydrated = attrs.field(init=False)
-    lender: SkillSync = attrs.field(init=False)
-    error: MastradError | None = None
-    ready: trio.Event = attrs.Factory(trio.Event)
-    """Set once there is `live` or `error`."""
-    closed: trio.Event = attrs.Factory(trio.Event)
-    planted: set[Seeds] = attrs.Factory(set)
-    changing: trio.Lock = attrs.Factory(trio.Lock)
-    """Held for each change to a file. One for all paths, since two paths may name one file."""
-    processes: dict[str, Process] = attrs.Factory(dict)
-    users: int = 0
-    retired: bool = False
-    idle: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    """Cancelled when the sandbox is no longer wanted."""
+class SandboxActor(LazyActor):
+    workspace: ResolvedWorkspace
+    config: Config
+    notices: dict[str, str]
+    """By the sandbox's name: what the model has yet to be told of its replacement."""
+    live: LiveWorkspace = attrs.field(init=False)
+    skills: SkillSync = attrs.field(init=False)
+    write_lock: trio.Lock = attrs.Factory(trio.Lock)
+    """One lock for all paths, since two paths may name one file."""
+    _seeded: set[Seeds] = attrs.Factory(set)
+    _processes: dict[str, Process] = attrs.Factory(dict)
     _commands: trio.Semaphore = attrs.Factory(lambda: trio.Semaphore(MAX_COMMANDS))
     _background: trio.Nursery = attrs.field(init=False)
 
-    async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    async def run(self, *, task_status: trio.TaskStatus[None]) -> None:
         async with (
-            hydrate(self.recipe, self.given) as self.live,
+            open_workspace(self.workspace, self.config) as self.live,
             trio.open_nursery() as self._background,
         ):
-            self.lender = SkillSync(self.live)
+            self.skills = SkillSync(self.live)
             task_status.started()
-            await trio.sleep_forever()
+            try:
+                if wait_until_gone := getattr(self.live.sandbox, "wait_until_gone", None):
+                    await self.live.call("stay up", math.inf, wait_until_gone)
+                await trio.sleep_forever()
+            except MastradError as error:
+                self.replace(GONE, error)
+                await trio.sleep_forever()  # until the calls under way have ended
+            finally:
+                # A local sandbox's files outlive it, so the model need not hear of an idle stop.
+                if self.workspace.sandbox not in (None, LOCAL_SANDBOX):
+                    self.replace("was stopped while idle")
+
+    def replace(self, reason: str, error: MastradError | None = None) -> None:
+        """Retires the sandbox, and leaves a notice for the model that uses the next one."""
+        if not self.retired:
+            remember(self.notices, self.name, _NOTICE.format(reason))
+            self.retire(error)
 
     @property
     def running(self) -> int:
-        return sum(not process.done.is_set() for process in self.processes.values())
+        return sum(not process.done.is_set() for process in self._processes.values())
+
+    @property
+    def idle_timeout(self) -> float:
+        return math.inf if self.running else self.workspace.spec.idle_timeout
 
     def report(self) -> dict[str, Any]:
-        facts = {"provider": self.recipe.provider.id, "calls": self.users}
-        if isolation := self.ready.is_set() and getattr(self.live.sandbox, "isolation", None):
+        facts = {"provider": self.workspace.provider.id, "calls": self.users}
+        if hasattr(self, "live") and (isolation := getattr(self.live.sandbox, "isolation", None)):
             facts["isolation"] = str(isolation)
-        return facts | {"processes": self.running, "restarts": self.restarts}
+        return facts | {"processes": self.running}
 
-    def review(self) -> None:
-        """Sets the time at which the sandbox stops, after any change in who needs it."""
-        if self.users or (self.running and not self.retired):
-            self.idle.deadline = math.inf
-        elif self.retired:
-            self.idle.cancel()
-        else:
-            self.idle.deadline = trio.current_time() + self.recipe.spec.idle_timeout
+    async def seed(self, seeds: Seeds) -> None:
+        if seeds not in self._seeded:
+            async with self.write_lock:
+                if seeds not in self._seeded:
+                    files = self.live.files
+                    await self.live.call("take the seeds", FILE_TIMEOUT, copy_seeds, seeds, files)
+                    self._seeded.add(seeds)
+
+    async def process(self, pid: str) -> Process:
+        if pid not in self._processes:
+            known = ", ".join(self._processes) or "none"
+            raise RequestError("process_not_found", f"there is no process {pid}. Known: {known}.")
+        return self._processes[pid]
 
     async def execute(self, command: Command, on_output: OnOutput) -> CommandResult:
         async with self._commands:
-            work = functools.partial(self._execute, command, on_output)
-            return await self.live.guard.call("run a command", command.timeout + GRACE, work)
+            limit = command.timeout + GRACE
+            return await self.live.call("run a command", limit, self._execute, command, on_output)
 
-    def spawn(self, command: Command) -> str:
+    async def spawn(self, command: Command) -> str:
+        # Finds out now if the sandbox is gone, while the command can still go to a new one.
+        await self.execute(Command("true", DEFAULT_TIMEOUT, None, {}), lambda text: None)
         if self.running >= MAX_BACKGROUND:
             message = f"{MAX_BACKGROUND} processes are in the background already. Kill one."
-            raise Refusal("overloaded", message)
-        if len(self.processes) >= 2 * MAX_BACKGROUND:
-            del self.processes[next(k for k, p in self.processes.items() if p.done.is_set())]
+            raise RequestError("overloaded", message)
+        if len(self._processes) >= 2 * MAX_BACKGROUND:
+            del self._processes[next(k for k, p in self._processes.items() if p.done.is_set())]
         pid = str(next(_pids))
-        self.processes[pid] = Process()
-        self._background.start_soon(self._watch, self.processes[pid], command)
+        self._processes[pid] = Process()
+        self._background.start_soon(self._watch, self._processes[pid], command)
         return pid
 
     async def _execute(self, command: Command, on_output: OnOutput) -> CommandResult:
@@ -139,14 +158,14 @@ class SandboxActor:
                 result = await self.execute(command, process.output.add)
                 if not process.output.text():  # a provider need not stream
                     process.output.add(result.stdout + result.stderr)
-                process.ending = ending(result, command.timeout)
+                process.status = status_line(result, command.timeout)
         except MastradError as error:
-            process.ending = error.message
+            process.status = error.message
         finally:
             process.done.set()
-            self.review()
+            self.update_deadline()
 
 
-def ending(result: CommandResult, timeout: float) -> str:
+def status_line(result: CommandResult, timeout: float) -> str:
     late = f"Timed out after {timeout:g} s. " if result.timed_out else ""
     return f"{late}Exit code: {result.exit_code}"

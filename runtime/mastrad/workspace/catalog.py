@@ -1,17 +1,16 @@
-"""A project's providers and stored workspaces, and each agent's tie to one, checked at load."""
+"""Checks a project's providers and stored workspaces, and binds each agent to its workspace."""
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import attrs
 
 from mastrad.core.convert import Fault, Invalid, parse
 from mastrad.core.problems import Location, Problems
 from mastrad.workspace import config
-from mastrad.workspace.builtin import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
+from mastrad.workspace.bundles import Bundles, Seeds, find_seeds
 from mastrad.workspace.definition import (
     EditorSettings,
     Source,
@@ -20,13 +19,7 @@ from mastrad.workspace.definition import (
     WorkspaceSpec,
 )
 from mastrad.workspace.providers import FilesystemProvider, MastraEditor, Provider, SandboxProvider
-from mastrad.workspace.registry import P, adopt, adopt_all, import_provider
-from mastrad.workspace.seeds import Seeds, find_seeds
-
-if TYPE_CHECKING:
-    from mastrad.workspace.bundles import Bundles
-
-Locate = Callable[[config.Keys], Location]
+from mastrad.workspace.registry import LOCAL_FILESYSTEM, LOCAL_SANDBOX, Locate, register
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _TABLES = {"sandbox": "sandboxes", "filesystem": "filesystems"}
@@ -34,7 +27,7 @@ _TABLES = {"sandbox": "sandboxes", "filesystem": "filesystems"}
 
 @attrs.frozen
 class ResolvedWorkspace:
-    """A workspace that has passed its checks, with the providers that will hydrate it."""
+    """A workspace that has passed its checks, with the providers that will start it."""
 
     id: str
     spec: WorkspaceSpec
@@ -51,12 +44,12 @@ class ResolvedWorkspace:
 
 @attrs.frozen
 class Binding:
-    """An agent's workspace. A stored one has no recipe here: it is looked up for each run."""
+    """An agent's workspace. A stored one is not `inline`: it is looked up for each run."""
 
     id: str
-    recipe: ResolvedWorkspace | None = None
+    inline: ResolvedWorkspace | None = None
     seeds: Seeds | None = None
-    bundles: "Bundles | None" = None
+    bundles: Bundles | None = None
 
 
 @attrs.frozen
@@ -68,8 +61,8 @@ class WorkspaceCatalog:
     stored: Mapping[str, ResolvedWorkspace | None] = attrs.Factory(dict)
     """Those of mastra.toml. `None` stands for one with errors."""
 
-    def recipe(self, id: str, spec: WorkspaceSpec) -> ResolvedWorkspace:
-        """Raises `Invalid`, with each fault."""
+    def resolve(self, id: str, spec: WorkspaceSpec) -> ResolvedWorkspace:
+        """Checks `spec` against its providers. Raises `Invalid`, with each fault."""
         if not spec.sandbox and not spec.filesystem:
             spec = attrs.evolve(spec, sandbox=Source(LOCAL_SANDBOX.id))
         if faults := list(self._faults(spec)):
@@ -86,7 +79,7 @@ class WorkspaceCatalog:
         return ResolvedWorkspace(id, spec, sandbox, filesystem)
 
     def parts(self, spec: WorkspaceSpec) -> Iterator[tuple[str, Source, Provider | None]]:
-        """The workspace's sandbox and filesystem, each with its provider if that is registered."""
+        """Yields the sandbox and the filesystem, each with its provider if that is registered."""
         for kind, table in _TABLES.items():
             if source := getattr(spec, kind):
                 yield kind, source, getattr(self, table).get(source.provider)
@@ -115,39 +108,19 @@ def check_id(id: str) -> None:
 def load_catalog(
     root: Path,
     editor: MastraEditor | None,
-    editor_place: Location,
+    editor_location: Location,
     settings: EditorSettings,
     workspaces: Mapping[str, WorkspaceSpec],
     locate: Locate,
     problems: Problems,
 ) -> WorkspaceCatalog:
-    if not isinstance(editor := editor or MastraEditor(), MastraEditor):
-        fix = "Write it as MastraEditor(sandboxes={provider.id: provider})."
-        problems.error(editor_place, "`editor` is not a MastraEditor", fix=fix)
-        editor = MastraEditor()
-
-    def register(cls: type[P], table: str, *built_in: P) -> dict[str, P]:
-        found = {provider.id: provider for provider in built_in}
-        for name in getattr(settings, table):
-            with problems.collect():
-                location = locate(("editor", table))
-                provider = adopt(cls, import_provider(name, location), location)
-                found[provider.id] = provider
-        with problems.collect():
-            found |= adopt_all(cls, getattr(editor, table), editor_place)
-        return found
-
-    catalog = WorkspaceCatalog(
-        root,
-        register(SandboxProvider, "sandboxes", LOCAL_SANDBOX),
-        register(FilesystemProvider, "filesystems", LOCAL_FILESYSTEM, FSSPEC_FILESYSTEM),
-        settings.max_sandboxes,
-    )
+    sandboxes, filesystems = register(editor, editor_location, settings, locate, problems)
+    catalog = WorkspaceCatalog(root, sandboxes, filesystems, settings.max_sandboxes)
 
     def check(id: str) -> ResolvedWorkspace | None:
         try:
             check_id(id)
-            return catalog.recipe(id, workspaces[id])
+            return catalog.resolve(id, workspaces[id])
         except Invalid as invalid:
             invalid.report(lambda keys: locate(("workspaces", id, *keys)), problems)
             return None
@@ -174,20 +147,20 @@ def bind(
                     f"mastra.toml has no workspace {id!r}, so it must be in the database",
                     fix=f"Add [workspaces.{id}], or save it with `editor.workspaces.create`.",
                 )
-            binding, recipe = Binding(id, None, seeds), catalog.stored.get(id)
+            binding, resolved = Binding(id, None, seeds), catalog.stored.get(id)
         case Workspace() as inline:
             try:
                 spec = parse(WorkspaceSpec, attrs.asdict(inline, recurse=False))
-                recipe = catalog.recipe(address, spec)
+                resolved = catalog.resolve(address, spec)
             except Invalid as invalid:
                 invalid.report(lambda keys: location, problems)
                 return None
-            binding = Binding(address, recipe, seeds)
+            binding = Binding(address, resolved, seeds)
         case other:
             fix = 'Write it as Workspace(...) or WorkspaceRef("id").'
             problems.error(location, f"`workspace` is a {type(other).__name__}", fix=fix)
             return None
-    if seeds and recipe and recipe.spec.read_only:
+    if seeds and resolved and resolved.spec.read_only:
         fix = "Remove the seeds or `read_only`. `tools` can disable the tools that write."
         problems.error(Location(seeds.folder), "a read-only workspace cannot take seeds", fix=fix)
     return binding

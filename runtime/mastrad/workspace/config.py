@@ -21,7 +21,7 @@ _PASSWORD_IN_URL = re.compile(r"://[^/@:]*:[^/@]+@")
 
 
 def faults(provider: Provider, config: Mapping[str, Any]) -> Iterator[Fault]:
-    """What the schema objects to. A reference to the environment passes for any value."""
+    """Checks a config against its provider's schema. `{env = ...}` passes for any value."""
     import jsonschema_rs
 
     schema = dict(provider.config_schema or {})
@@ -43,9 +43,9 @@ def faults(provider: Provider, config: Mapping[str, Any]) -> Iterator[Fault]:
 def with_defaults(schema: JsonSchema, value: Any) -> Any:
     if not isinstance(value, Mapping) or _is_reference(value):
         return value
-    parts = {name: _part(schema, name) for name in schema.get("properties", ())}
+    parts = {name: _subschema(schema, name) for name in schema.get("properties", ())}
     defaults = {name: copy.deepcopy(p["default"]) for name, p in parts.items() if "default" in p}
-    return {k: with_defaults(_part(schema, k), v) for k, v in {**defaults, **value}.items()}
+    return {k: with_defaults(_subschema(schema, k), v) for k, v in {**defaults, **value}.items()}
 
 
 def literal_secrets(provider: Provider, config: Mapping[str, Any]) -> list[Keys]:
@@ -59,9 +59,8 @@ def masked(provider: Provider, config: Mapping[str, Any]) -> dict[str, Any]:
     return _rewrite(provider, config, hide)
 
 
-def resolve(provider: Provider, config: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The config with its defaults and the environment's values, and the secrets in it."""
-    secrets = []
+def resolve(provider: Provider, config: Mapping[str, Any], secrets: list[str]) -> dict[str, Any]:
+    """Fills in the defaults and the environment's values, and adds each secret to `secrets`."""
 
     def look_up(keys: Keys, value: Any, schema: JsonSchema, secret: bool) -> Any:
         if _is_reference(value):
@@ -78,14 +77,14 @@ def resolve(provider: Provider, config: Mapping[str, Any]) -> tuple[dict[str, An
         return value
 
     complete = with_defaults(provider.config_schema or {}, config)
-    return _rewrite(provider, complete, look_up), secrets
+    return _rewrite(provider, complete, look_up)
 
 
 def _is_reference(value: object) -> bool:
     return isinstance(value, Mapping) and len(value) == 1 and isinstance(value.get("env"), str)
 
 
-def _part(schema: JsonSchema, name: str) -> JsonSchema:
+def _subschema(schema: JsonSchema, name: str) -> JsonSchema:
     part = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
     return part if isinstance(part, Mapping) else {}
 
@@ -107,7 +106,9 @@ def _rewrite(
     def visit(keys: Keys, value: Any, schema: JsonSchema, write_only: bool) -> Any:
         write_only = write_only or schema.get("writeOnly") is True
         if isinstance(value, Mapping) and not _is_reference(value):
-            return {k: visit((*keys, k), v, _part(schema, k), write_only) for k, v in value.items()}
+            return {
+                k: visit((*keys, k), v, _subschema(schema, k), write_only) for k, v in value.items()
+            }
         if isinstance(value, list | tuple):
             items = schema.get("items")
             inner = items if isinstance(items, Mapping) else {}
@@ -117,4 +118,6 @@ def _rewrite(
         in_url = isinstance(value, str) and _PASSWORD_IN_URL.search(value)
         return change(keys, value, schema, bool(write_only or named or in_url))
 
-    return {key: visit((key,), value, _part(root, key), False) for key, value in config.items()}
+    return {
+        key: visit((key,), value, _subschema(root, key), False) for key, value in config.items()
+    }

@@ -46,7 +46,7 @@ class FilesystemSource(Source):
 
 @attrs.frozen
 class ToolRule:
-    """Null leaves a flag to the rule for all tools, and then to its default."""
+    """A flag that is null falls back to the rule for all tools, and then to its default."""
 
     enabled: bool | None = None
     require_approval: bool | None = None
@@ -79,7 +79,7 @@ TOOL_NAMES = tuple(ToolRules.__annotations__)
 
 @attrs.frozen(kw_only=True)
 class WorkspaceSpec:
-    """A `Workspace` whose shape has been checked."""
+    """A `Workspace` whose fields have been checked."""
 
     name: str | None = None
     description: str | None = None

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import fsspec
 import trio
 
-from mastrad.workspace.providers import Config, Entry
+from mastrad.workspace.providers import Config, Entry, os_error
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ class FsspecFilesystem:
     async def read(self, path: str, limit: int) -> bytes:
         def read(full: str) -> bytes:
             if (entry := self._stat(full)).type == "directory":
-                raise _error(errno.EISDIR)
+                raise os_error(errno.EISDIR)
             end = min(limit, entry.size)
             return self._store.cat_file(full, start=0, end=end) if end else b""
 
@@ -43,13 +43,13 @@ class FsspecFilesystem:
     async def write(self, path: str, data: bytes, executable: bool = False) -> None:
         def write(full: str) -> None:
             if full == self._full(".") or self._store.isdir(full):
-                raise _error(errno.EISDIR)
+                raise os_error(errno.EISDIR)
             if self._flat:
                 self._store.pipe_file(full, data)
             else:
                 self._store.makedirs(folder := posixpath.dirname(full), exist_ok=True)
-                self._store.pipe_file(draft := f"{folder}/.mastra-{os.urandom(6).hex()}", data)
-                self._store.mv(draft, full)
+                self._store.pipe_file(temporary := f"{folder}/.mastra-{os.urandom(6).hex()}", data)
+                self._store.mv(temporary, full)
 
         await self._at(path, write)
 
@@ -59,7 +59,7 @@ class FsspecFilesystem:
     async def list(self, path: str) -> Sequence[Entry]:
         def scan(full: str) -> Sequence[Entry]:
             if self._stat(full).type != "directory":
-                raise _error(errno.ENOTDIR)
+                raise os_error(errno.ENOTDIR)
             return [entry for entry in map(_entry, self._children(full)) if entry.name != KEEP]
 
         return await self._at(path, scan)
@@ -78,7 +78,7 @@ class FsspecFilesystem:
                 return
             children = [_entry(info) for info in self._children(full)]
             if not recursive and any(child.name != KEEP for child in children):
-                raise _error(errno.ENOTEMPTY)
+                raise os_error(errno.ENOTEMPTY)
             for child in children:
                 remove(f"{full}/{child.name}", child)
             if not self._flat:
@@ -95,7 +95,7 @@ class FsspecFilesystem:
         try:
             return _entry(self._store.info(full))
         except FileNotFoundError:
-            raise _error(errno.ENOENT) from None
+            raise os_error(errno.ENOENT) from None
 
     def _children(self, full: str) -> Sequence[dict[str, Any]]:
         with contextlib.suppress(FileNotFoundError):
@@ -108,10 +108,6 @@ class FsspecFilesystem:
             return work(self._full(path))
 
         return await trio.to_thread.run_sync(run, abandon_on_cancel=True)
-
-
-def _error(number: int) -> OSError:
-    return OSError(number, os.strerror(number))
 
 
 def _entry(info: dict[str, Any]) -> Entry:

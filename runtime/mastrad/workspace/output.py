@@ -1,11 +1,17 @@
-"""Holds a command's output within a bound, however much there is."""
+"""Bounds the size of a command's output, and of the text that a model is shown."""
 
 import codecs
 import collections
+from typing import Annotated
+
+import msgspec
 
 from mastrad.workspace.providers import OnOutput
 
 MAX_OUTPUT = 2**19  # characters kept of each stream
+MAX_RESULT = 16_000  # characters that a model is shown at once: about 4,000 tokens
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Capture:
@@ -50,3 +56,27 @@ def clip(text: str, limit: int, advice: str = "") -> str:
     capture = Capture(limit)
     capture.add(text)
     return capture.text(advice)
+
+
+def lines_of(text: str) -> list[str]:
+    """Splits as editors do, only at newlines."""
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def page(text: str, first: int, count: int, *, parameter: str, numbered: bool = False) -> str:
+    """Shows `count` lines, or with 0 all that fit. `parameter` is the tool's name for `first`."""
+    if "\0" in text:
+        return "[A binary file.]"
+    lines, shown, room = lines_of(text), list[str](), MAX_RESULT
+    for number, line in enumerate(lines[first - 1 :][: count or None], first):
+        if len(line) > MAX_RESULT:
+            line = f"{line[:MAX_RESULT]} [The line is cut. Use grep or a command for the rest.]"
+        line = f"{number}\t{line}" if numbered else line
+        if (room := room - len(line) - 1) < 0 and shown:
+            break
+        shown.append(line)
+    if not shown:
+        return f"[The file has {len(lines)} lines.]"
+    if (following := first + len(shown)) <= len(lines):
+        shown.append(f"[{len(lines)} lines in all. Read on with {parameter}={following}.]")
+    return "\n".join(shown)

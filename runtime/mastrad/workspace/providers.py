@@ -1,5 +1,6 @@
 """What a package implements to give workspaces a new kind of sandbox or filesystem."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -48,6 +49,14 @@ class Sandbox(Protocol):
 
 
 @attrs.frozen
+class ReadOnlyMount:
+    """A folder on this machine that a sandbox's commands can read, at `mount_point`."""
+
+    path: Path
+    mount_point: str
+
+
+@attrs.frozen
 class Entry:
     name: str
     type: Literal["file", "directory", "link", "other"]
@@ -59,17 +68,17 @@ class Filesystem(Protocol):
     """Paths are relative and normalised, and "." is the root. Failures are `OSError`s."""
 
     async def read(self, path: str, limit: int) -> bytes:
-        """The file's first `limit` bytes."""
+        """Returns the file's first `limit` bytes."""
 
     async def write(self, path: str, data: bytes, executable: bool = False) -> None:
-        """Replaces the file at once or not at all, and makes the folders above it."""
+        """Replaces the file atomically, and makes its parent folders."""
 
     async def stat(self, path: str) -> Entry: ...
 
     async def list(self, path: str) -> Sequence[Entry]: ...
 
     async def mkdir(self, path: str) -> None:
-        """Makes the folder and those above it, unless they are there."""
+        """Makes the folder and its parents, unless they exist."""
 
     async def delete(self, path: str, recursive: bool) -> None: ...
 
@@ -79,7 +88,7 @@ class Config(dict[str, Any]):
     """What a provider is given: its checked config, and whom the sandbox is for."""
 
     folder: Path
-    """A place on this machine for this sandbox alone, the same at each start. Not yet made."""
+    """A path on this machine for this sandbox alone, the same at each start. Not yet made."""
     tenant: str = ""
     """A safe name for the end user, thread or run. Empty where everyone has the same files."""
     private: tuple[Path, ...] = ()
@@ -109,7 +118,11 @@ class FilesystemProvider(Provider):
 
 @attrs.frozen(kw_only=True)
 class MastraEditor:
-    """Providers by id, beside the built-in ones. Any object with a provider's attributes serves."""
+    """More providers, by id. Any object with a provider's attributes will do."""
 
     sandboxes: Mapping[str, Any] = attrs.Factory(dict)
     filesystems: Mapping[str, Any] = attrs.Factory(dict)
+
+
+def os_error(number: int) -> OSError:
+    return OSError(number, os.strerror(number))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from mastrad.workspace.providers import Entry, Sandbox
+from mastrad.workspace.providers import Entry, Sandbox, os_error
 
 TIMEOUT = 30.0
 READ_CHUNK = 3 * 2**16  # small enough that no sandbox cuts the output
@@ -54,15 +54,15 @@ class ShellFilesystem:
         return data
 
     async def write(self, path: str, data: bytes, executable: bool = False) -> None:
-        draft = f'"${{p%/*}}/.mastra-{os.urandom(6).hex()}"'
+        temporary = f'"${{p%/*}}/.mastra-{os.urandom(6).hex()}"'
         steps = [
             f"printf %s '{base64.b64encode(data[n : n + WRITE_CHUNK]).decode()}'"
-            f" | base64 -d >>{draft}"
+            f" | base64 -d >>{temporary}"
             for n in range(0, len(data) or 1, WRITE_CHUNK)
         ]
-        same_mode = f'if [ -f "$p" ]; then cp -p "$p" {draft} && : >{draft}; fi'
+        same_mode = f'if [ -f "$p" ]; then cp -p "$p" {temporary} && : >{temporary}; fi'
         steps[0] = f'{_NOT_FOLDER} mkdir -p "${{p%/*}}" && {same_mode} && {steps[0]}'
-        steps[-1] += f" && chmod +x {draft}" * executable + f' && mv -f {draft} "$p"'
+        steps[-1] += f" && chmod +x {temporary}" * executable + f' && mv -f {temporary} "$p"'
         for step in steps:
             await self._run(path, f"{_FOLLOW} {step}")
 
@@ -73,7 +73,7 @@ class ShellFilesystem:
         return attrs.evolve(entry, modified_at=float(time) if time.strip() else None)
 
     async def list(self, path: str) -> Sequence[Entry]:
-        # No name holds a slash, so slashes can part the fields.
+        # No name holds a slash, so slashes can separate the fields.
         script = (
             f'{_EXISTS} [ -d "$p" ] || exit 92; cd "$p" && for p in ./* ./.[!.]* ./..?*; do'
             f' if [ -L "$p" ]; then printf "link/0"; elif [ -e "$p" ]; then {_DESCRIBE};'
@@ -91,13 +91,13 @@ class ShellFilesystem:
         await self._run(path, f"{script} else {folder}; fi", through="${p%/*}")
 
     async def _run(self, path: str, script: str, through: str = "$p") -> str:
-        """`through` is the part of the path whose links are followed."""
+        """Runs `script` on `path`. `through` is the part of the path whose links are followed."""
         command = f'p={shlex.quote(f"./{path}")}; q="{through}"; {_INSIDE} {script}'
         result = await self._sandbox.execute(
             command, timeout=TIMEOUT, cwd=None, env={}, on_output=lambda text: None
         )
         if number := _ERRORS.get(result.exit_code):
-            raise OSError(number, os.strerror(number))
+            raise os_error(number)
         if result.exit_code:
             raise OSError(errno.EIO, result.stderr.strip()[:300] or "the command failed")
         return result.stdout

@@ -1,4 +1,4 @@
-"""One life of one MCP server: from its start until it dies, hangs or is stopped."""
+"""A connection to one MCP server, which lasts until the server dies, hangs or is stopped."""
 
 import base64
 import codecs
@@ -38,31 +38,25 @@ MAX_LINE = 8192  # characters of a line of stderr
 INHERITED = ("HOME", "PATH")  # without which npx, uvx and their like cannot start
 
 
-@attrs.frozen(eq=False)
-class Listing:
-    tools: list[tuple[ToolSpec, Schema]]
-    raw: list[types.Tool]
-
-
 @attrs.define(eq=False)
 class Connection:
     _name: str
     _settings: ServerSettings
     _root: Path
-    listing: Listing = Listing([], [])
+    tools: list[tuple[ToolSpec, Schema]] = attrs.Factory(list)
+    _listed: list[types.Tool] = attrs.Factory(list)
     _client: mcp.Client = attrs.field(init=False)
     _calls: int = 0
-    _last_words: str = ""
-    _doubt: trio.Event = attrs.Factory(trio.Event)
-    """Set when there is a reason to check on the server."""
-    _verdict: trio.Event = attrs.Factory(trio.Event)
+    _last_output: str = ""
+    _check_wanted: trio.Event = attrs.Factory(trio.Event)
+    _check_done: trio.Event = attrs.Factory(trio.Event)
     _ended: bool = False
 
     async def run(self, started: Callable[[], None]) -> None:
         try:
             with trio.move_on_after(self._settings.start_timeout) as starting:
                 async with self._connect() as self._client:
-                    await self._list()
+                    await self._list_tools()
                     starting.deadline = math.inf
                     started()
                     await self._watch()
@@ -71,14 +65,14 @@ class Connection:
             cause = describe(error).rstrip(".")
         finally:
             self._ended = True
-            self._verdict.set()
-        said = f" Its last words: {self._last_words}" if self._last_words else ""
-        raise self._failure(f"failed: {cause}.{said}")
+            self._check_done.set()
+        output = f" Its last output: {self._last_output}" if self._last_output else ""
+        raise self._failure(f"failed: {cause}.{output}")
 
-    async def is_sound(self) -> bool:
+    async def is_healthy(self) -> bool:
         """Waits for a check that is under way. If that fails, the connection has ended by then."""
-        if self._doubt.is_set():
-            await self._verdict.wait()
+        if self._check_wanted.is_set():
+            await self._check_done.wait()
         return not self._ended
 
     async def call(self, tool: str, arguments: dict[str, Any], emit: Callable[[str], None]) -> Any:
@@ -91,7 +85,7 @@ class Connection:
             with trio.fail_after(self._settings.timeout):
                 result = await self._client.call_tool(tool, arguments, None, on_progress)
         except Exception as error:
-            self._doubt.set()
+            self._check_wanted.set()
             if isinstance(error, trio.TooSlowError):
                 cause = f"gave no answer within {self._settings.timeout:g} s"
             else:
@@ -113,12 +107,12 @@ class Connection:
     async def _connect(self) -> AsyncIterator[mcp.Client]:
         async def on_message(message: object) -> None:
             if isinstance(message, types.ToolListChangedNotification):
-                self._doubt.set()
+                self._check_wanted.set()
 
         transport = self._over_http() if self._settings.url else self._over_stdio()
-        us = types.Implementation(name="mastrad", version=__version__)
+        info = types.Implementation(name="mastrad", version=__version__)
         async with mcp.Client(
-            transport, client_info=us, message_handler=on_message, cache=None
+            transport, client_info=info, message_handler=on_message, cache=None
         ) as client:
             yield client
 
@@ -126,7 +120,7 @@ class Connection:
     async def _over_http(self) -> AsyncIterator[Any]:
         async def on_response(response: httpx2.Response) -> None:
             if response.request.method == "POST":  # the SDK's errors leave the status out
-                self._last_words = f"HTTP {response.status_code}" * response.is_error
+                self._last_output = f"HTTP {response.status_code}" * response.is_error
 
         settings, hooks = self._settings, {"response": [on_response]}
         headers = {name: _resolve(value) for name, value in settings.headers.items()}
@@ -160,14 +154,14 @@ class Connection:
         reader, writer = os.pipe()
         with os.fdopen(writer, "w") as theirs:
             async with trio.lowlevel.FdStream(reader) as ours, trio.open_nursery() as nursery:
-                nursery.start_soon(self._hear, ours)
+                nursery.start_soon(self._log_stderr, ours)
                 async with stdio_client(server, errlog=theirs) as streams:
                     theirs.close()
                     yield streams
                 nursery.cancel_scope.cancel()
 
-    async def _hear(self, stderr: trio.abc.ReceiveStream) -> None:
-        """Logs the server's stderr, whose end is the first sign that the process has gone."""
+    async def _log_stderr(self, stderr: trio.abc.ReceiveStream) -> None:
+        """Logs the server's stderr. Its end is the first sign that the process has exited."""
         decoder, rest = codecs.getincrementaldecoder("utf-8")("replace"), ""
         async for data in stderr:
             *lines, rest = (rest + decoder.decode(data)).split("\n")
@@ -175,32 +169,32 @@ class Connection:
             for line in lines:
                 self._log(line)
         self._log(rest)
-        self._doubt.set()
+        self._check_wanted.set()
 
     def _log(self, line: str) -> None:
         if line.strip():
-            self._last_words = self._redact(line)[:500]
-            log.info("mcp:%s: %s", self._name, self._last_words)
+            self._last_output = self._redact(line)[:500]
+            log.info("mcp:%s: %s", self._name, self._last_output)
 
     async def _watch(self) -> None:
-        """A server is sound if it can list its tools, which keeps that list fresh too."""
+        """Checks the server's health by listing its tools, which also keeps that list fresh."""
         while True:
             with trio.move_on_after(CHECK_EVERY):
-                await self._doubt.wait()
-            if self._calls and not self._doubt.is_set():
-                continue  # one that does a thing at a time is busy, not hung
-            self._doubt.set()
+                await self._check_wanted.wait()
+            if self._calls and not self._check_wanted.is_set():
+                continue  # a server that handles one request at a time is busy, not hung
+            self._check_wanted.set()
             was_busy = self._calls  # if so, it may get only the check's last moment to answer in
             with trio.move_on_after(CHECK_TIMEOUT) as check:
-                await self._list()
+                await self._list_tools()
             if check.cancelled_caught and (was_busy or self._calls):
-                continue  # new calls wait for the verdict, so these have ended by their timeout
+                continue  # new calls wait for the check, and these end by their timeout
             if check.cancelled_caught:
                 raise MastradError("mcp_failed", "it has stopped answering")
-            self._verdict.set()
-            self._doubt, self._verdict = trio.Event(), trio.Event()
+            self._check_done.set()
+            self._check_wanted, self._check_done = trio.Event(), trio.Event()
 
-    async def _list(self) -> None:
+    async def _list_tools(self) -> None:
         found: list[types.Tool] = []
         cursor = None
         while self._client.server_capabilities.tools is not None:
@@ -210,16 +204,16 @@ class Connection:
                 raise MastradError("mcp_failed", f"it lists over {MAX_TOOLS:,} tools")
             if not (cursor := page.next_cursor):
                 break
-        if found == self.listing.raw:
+        if found == self._listed:
             return
         tools = []
         for tool in found:
             try:
-                shape = Schema.of(tool.input_schema)
-                tools.append((ToolSpec(tool.name, tool.description or "", shape.schema), shape))
+                schema = Schema.of(tool.input_schema)
+                tools.append((ToolSpec(tool.name, tool.description or "", schema.schema), schema))
             except ValueError as error:
                 log.warning("mcp:%s: tool %r is left out: %s", self._name, tool.name, error)
-        self.listing = Listing(tools, found)
+        self.tools, self._listed = tools, found
 
     def _failure(self, what: str) -> MastradError:
         return MastradError("mcp_failed", f"MCP server {self._name!r} {self._redact(what)}")

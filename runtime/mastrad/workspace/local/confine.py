@@ -1,4 +1,4 @@
-"""How a keeper confines itself, and so its commands. Like the warden, it imports very little."""
+"""Confines a worker, and so its commands. Like the exec server, it imports very little."""
 
 import _thread
 import ctypes
@@ -62,7 +62,7 @@ def _landlock(policy: "Any") -> None:
 
 
 def _broker(waiting: _thread.LockType, listeners: list[int], policy: "Any") -> None:
-    """Landlock lets any file's mode and times be changed, so those calls are sent here."""
+    """Handles the calls that change a file's mode or times, which Landlock does not restrict."""
     waiting.acquire()
     names = {number: name for name, number in policy["calls"].items()}
     while True:

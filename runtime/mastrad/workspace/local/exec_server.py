@@ -1,9 +1,9 @@
 """The program that runs one sandbox's commands. It must start fast, so it imports very little.
 
-The warden runs no command itself. For each socket that the daemon hands it, it forks a keeper,
+The server runs no command itself. For each socket that the daemon sends it, it forks a worker,
 which confines itself and then runs one command at a time. Whatever a command starts stays under
-its keeper, so to end all of it the keeper exits, and the warden kills the orphans. The warden
-closes the keeper's socket only after that. When the daemon's socket closes, it kills everything.
+its worker, so to end all of it the worker exits, and the server kills the orphans. The server
+closes the worker's socket only after that. When the daemon's socket closes, it kills everything.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -28,19 +28,19 @@ LINUX = sys.platform == "linux"
 SIGNALS = (_signal.SIGPIPE, _signal.SIGXFSZ)  # which Python ignores, and commands must not
 
 
-def receive(link: _socket.socket) -> "tuple[Any, list[int]]":
-    """A message and the descriptors that came with it, or `None` once the daemon has let go."""
-    head, extras, _, _ = link.recvmsg(4, _socket.CMSG_SPACE(8))
+def receive(sock: _socket.socket) -> "tuple[Any, list[int]]":
+    """Returns a message and the descriptors that came with it, or `None` at the end."""
+    head, extras, _, _ = sock.recvmsg(4, _socket.CMSG_SPACE(8))
     if len(head) < 4:
         return None, []
     fds = [fd for _, _, data in extras for fd in memoryview(data).cast("i")]
     for fd in fds:
         os.set_inheritable(fd, False)
-    return marshal.loads(link.recv(int.from_bytes(head, "big"), _socket.MSG_WAITALL)), fds
+    return marshal.loads(sock.recv(int.from_bytes(head, "big"), _socket.MSG_WAITALL)), fds
 
 
 def watch_children() -> int:
-    """A pipe that turns readable when a child changes."""
+    """Returns a pipe that turns readable when a child's state changes."""
     wakeup, waker = os.pipe()
     os.set_blocking(waker, False)
     _signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -61,7 +61,7 @@ def children(pid: int) -> list[int]:
     return found
 
 
-def count_under(pid: int, limit: int) -> int:
+def count_descendants(pid: int, limit: int) -> int:
     tree = children(pid)
     for member in tree:
         if len(tree) > limit:
@@ -70,30 +70,30 @@ def count_under(pid: int, limit: int) -> int:
     return len(tree)
 
 
-def kill_children(spare: "Any") -> None:
-    while doomed := [pid for pid in children(os.getpid()) if pid not in spare]:
-        for pid in doomed:
+def kill_children(keep: "Any") -> None:
+    while pids := [pid for pid in children(os.getpid()) if pid not in keep]:
+        for pid in pids:
             if (group := os.getpgid(pid)) != os.getpgrp():
-                os.killpg(group, _signal.SIGKILL)  # at one stroke, which a fork cannot outrun
+                os.killpg(group, _signal.SIGKILL)  # all at once, so that no fork escapes
             os.kill(pid, _signal.SIGKILL)
-        for pid in doomed:
+        for pid in pids:
             os.waitpid(pid, 0)
 
 
-def tell(link: _socket.socket, line: bytes) -> None:
+def send_line(sock: _socket.socket, line: bytes) -> None:
     try:
-        link.send(line)
+        sock.send(line)
     except OSError:  # the daemon is gone
         pass
 
 
-def keep(link: _socket.socket, policy: "Any", tick: int) -> None:
+def run_worker(sock: _socket.socket, policy: "Any", tick: int) -> None:
     wakeup = watch_children()
     if os.access(OOM_SCORE, os.W_OK):
         with open(OOM_SCORE, "w") as file:
             file.write("1000")  # when memory runs out, the kernel kills a command, not the daemon
     confine.apply(policy)
-    while (message := receive(link))[0]:
+    while (message := receive(sock))[0]:
         (command, cwd, env), (out, err) = message
         try:
             os.chdir(cwd)
@@ -104,22 +104,22 @@ def keep(link: _socket.socket, policy: "Any", tick: int) -> None:
             )
         except (OSError, ValueError) as error:
             os.write(err, f"cannot start the command: {error}\n".encode(errors="replace"))
-            tell(link, b"last 126\n")
+            send_line(sock, b"last 126\n")
             return
         os.close(out)
         os.close(err)
-        if not see_through(pid, link, wakeup, tick):
-            if not LINUX:  # where the warden cannot adopt orphans
+        if not wait_for_command(pid, sock, wakeup, tick):
+            if not LINUX:  # where the server cannot adopt orphans
                 os.killpg(pid, _signal.SIGKILL)
             return
 
 
-def see_through(pid: int, link: _socket.socket, wakeup: int, tick: int) -> bool:
-    """Waits for the command, and says whether it has left the keeper fit for another."""
+def wait_for_command(pid: int, sock: _socket.socket, wakeup: int, tick: int) -> bool:
+    """Waits for the command, and returns whether the worker can run another."""
     code = None
     while code is None:
-        ready, _, _ = select.select([link.fileno(), wakeup], [], [], TICK)
-        if link.fileno() in ready:
+        ready, _, _ = select.select([sock.fileno(), wakeup], [], [], TICK)
+        if sock.fileno() in ready:
             return False
         if ready:
             os.read(wakeup, 4096)
@@ -134,12 +134,12 @@ def see_through(pid: int, link: _socket.socket, wakeup: int, tick: int) -> bool:
             clean = False
         except ChildProcessError:
             clean = LINUX
-    tell(link, b"%s %d\n" % (b"exit" if clean else b"last", code if code >= 0 else 128 - code))
+    send_line(sock, b"%s %d\n" % (b"exit" if clean else b"last", code if code >= 0 else 128 - code))
     return clean
 
 
 def serve(control: _socket.socket, policy: "Any") -> None:
-    keepers: dict[int, _socket.socket] = {}
+    workers: dict[int, _socket.socket] = {}
     wakeup = watch_children()
     ticks, tick = os.pipe()
     control.send(b"ready\n")
@@ -148,39 +148,39 @@ def serve(control: _socket.socket, policy: "Any") -> None:
         if control.fileno() in ready:
             if not (fds := receive(control)[1]):
                 return
-            link = _socket.socket(fileno=fds[0])
+            sock = _socket.socket(fileno=fds[0])
             if not (pid := os.fork()):
                 try:
                     os.setsid()
-                    for each in (control, *keepers.values()):
+                    for each in (control, *workers.values()):
                         each.close()
                     for fd in (wakeup, ticks):
                         os.close(fd)
-                    keep(link, policy, tick)
+                    run_worker(sock, policy, tick)
                 except OSError as error:
-                    tell(link, f"fail {error}\n".encode())
+                    send_line(sock, f"fail {error}\n".encode())
                 finally:
                     os._exit(0)
-            keepers[pid] = link
+            workers[pid] = sock
         if ticks in ready:
             os.read(ticks, 4096)
-            for pid, link in keepers.items():
-                if count_under(pid, policy["max_processes"]) > policy["max_processes"]:
-                    tell(link, b"many 137\n")
+            for pid, sock in workers.items():
+                if count_descendants(pid, policy["max_processes"]) > policy["max_processes"]:
+                    send_line(sock, b"too-many 137\n")
                     os.kill(pid, _signal.SIGKILL)
         if wakeup in ready:
             os.read(wakeup, 4096)
-            ended = [keepers.pop(pid) for pid in list(keepers) if has_ended(pid)]
-            kill_children(keepers)
-            for link in ended:
-                link.close()
+            ended = [workers.pop(pid) for pid in list(workers) if has_ended(pid)]
+            kill_children(workers)
+            for sock in ended:
+                sock.close()
 
 
-def has_ended(keeper: int) -> bool:
-    pid, status = os.waitpid(keeper, os.WNOHANG | os.WUNTRACED)
+def has_ended(worker: int) -> bool:
+    pid, status = os.waitpid(worker, os.WNOHANG | os.WUNTRACED)
     if pid and os.WIFSTOPPED(status):  # by its command, which would then have no timeout
-        os.kill(keeper, _signal.SIGKILL)
-        os.waitpid(keeper, 0)
+        os.kill(worker, _signal.SIGKILL)
+        os.waitpid(worker, 0)
     return bool(pid)
 
 

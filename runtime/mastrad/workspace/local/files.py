@@ -17,8 +17,9 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError
+from mastrad.workspace.local.folders import make_private
 from mastrad.workspace.local.isolation import readable
-from mastrad.workspace.providers import Config, Entry
+from mastrad.workspace.providers import Config, Entry, os_error
 
 T = TypeVar("T")
 
@@ -27,17 +28,10 @@ MAX_LINKS = 40
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def make_private(folder: Path) -> Path:
-    if not folder.is_dir():
-        make_private(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
-
-
 @attrs.frozen
 class LocalFilesystem:
     root: Path
-    seen_at: str = ""
+    mount_point: str = ""
     """Where commands see the root, if that is elsewhere. Their absolute links start with it."""
 
     @classmethod
@@ -73,17 +67,17 @@ class LocalFilesystem:
             mode = 0o755 if executable else 0o644
             with contextlib.suppress(FileNotFoundError):
                 _require_file(mode := os.lstat(name, dir_fd=folder).st_mode)
-            draft = f".mastra-{os.urandom(6).hex()}"
-            fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            temporary = f".mastra-{os.urandom(6).hex()}"
+            fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
             try:
                 with open(fd, "wb") as file:
                     os.fchmod(fd, mode & 0o777)
                     file.write(data)
                     file.flush()
                     os.fsync(fd)
-                os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+                os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
             except OSError:
-                os.unlink(draft, dir_fd=folder)
+                os.unlink(temporary, dir_fd=folder)
                 raise
 
         await self._at(path, write, create=True)
@@ -127,7 +121,7 @@ class LocalFilesystem:
 
     @contextlib.contextmanager
     def _walk(self, path: str, create: bool, follow: bool) -> Iterator[tuple[int, str]]:
-        """The open folder that holds the path's last name, and that name."""
+        """Yields the open folder that holds the path's last name, and that name."""
         folders, names, links = [os.open(self.root, _FOLDER)], path.split("/")[::-1], 0
         try:
             while True:
@@ -139,7 +133,7 @@ class LocalFilesystem:
                     names.append(".")
                 elif (names or follow) and (target := _link_target(folders[-1], name)):
                     if (links := links + 1) > MAX_LINKS:
-                        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                        raise os_error(errno.ELOOP)
                     if target.startswith("/"):
                         target = "../" * (len(folders) - 1) + self._from_root(target)
                     names += target.split("/")[::-1]
@@ -156,7 +150,7 @@ class LocalFilesystem:
                 os.close(folder)
 
     def _from_root(self, target: str) -> str:
-        for root in filter(None, (self.seen_at, str(self.root))):
+        for root in filter(None, (self.mount_point, str(self.root))):
             with contextlib.suppress(ValueError):
                 return str(PurePosixPath(target).relative_to(root))
         raise _outside()
@@ -175,7 +169,7 @@ def _link_target(folder: int, name: str) -> str | None:
 
 def _require_file(mode: int) -> None:
     if stat.S_ISDIR(mode):
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
+        raise os_error(errno.EISDIR)
     if not stat.S_ISREG(mode):
         raise OSError(errno.EINVAL, "not a regular file")
 

@@ -53,7 +53,7 @@ def landlock_abi() -> int:
 
 
 def readable(private: Sequence[Path]) -> list[Path]:
-    """The system's programs, less the project if it lies among them, as in /usr/src/app."""
+    """Lists the system's programs, without the project if it is among them, as in /usr/src/app."""
     hidden = [path.resolve() for path in private]
 
     def around(path: Path) -> Iterator[Path]:

@@ -52,11 +52,11 @@ def numbers() -> dict[str, int]:
 
 
 def make_filter(*, network: bool, landlock_abi: int) -> bytes:
-    """`landlock_abi` is 0 under bubblewrap."""
+    """Compiles the filter to BPF. `landlock_abi` is 0 under bubblewrap."""
     rules = dict.fromkeys(_NEVER.split(), _op(_RETURN, _DENY))
     if landlock_abi or network:  # the machine's own Unix sockets are within reach
-        trees = (socket.AF_INET, socket.AF_INET6) if network else ()
-        rules["socket"] = _by_argument(0, trees, _ALLOW, _DENY)
+        families = (socket.AF_INET, socket.AF_INET6) if network else ()
+        rules["socket"] = _by_argument(0, families, _ALLOW, _DENY)
         # A datagram socket could be pointed at any address afterwards.
         rules["socketpair"] = _by_argument(
             1, (socket.SOCK_STREAM, socket.SOCK_SEQPACKET), _ALLOW, _DENY, mask=0xF

@@ -15,7 +15,8 @@ from mastrad import (
     MastraEditor,
     SandboxGone,
 )
-from mastrad.workspace import hydrate
+from mastrad.actors.supervisor import MAX_FAILED
+from mastrad.workspace import live
 from mastrad.workspace.output import Capture
 from tests.support.project import agent, eventually
 from tests.support.provider import Gate, call
@@ -27,14 +28,15 @@ class Cloud:
     id, name = "cloud", "Cloud"
 
     def __init__(self):
-        self.made = []
+        self.made, self.may_start = [], trio.Event()
+        self.may_start.set()
         self.config_schema = {
             "required": ["apiKey"],
             "properties": {"apiKey": {"type": "string"}, "size": {"type": "integer", "default": 1}},
         }
 
     async def create_sandbox(self, config):
-        await trio.sleep(0.01)
+        await self.may_start.wait()
         if config["size"] == 13:
             raise ValueError(f"bad key {config['apiKey']}")
         if config["size"] == 99:
@@ -58,6 +60,10 @@ class Box:
 
 def source(**config):
     return {"provider": "cloud", "config": {"apiKey": {"env": "CLOUD"}, **config}}
+
+
+def rows(app):
+    return [row for row in app.runtime.status() if row["name"].startswith("workspace:")]
 
 
 @pytest.fixture
@@ -85,9 +91,13 @@ def cloud(project):
 async def test_racing_callers_share_one_sandbox_for_each_user_and_all_are_closed(cloud):
     async with cloud.open() as app:
         assert not cloud.made
+        cloud.may_start = trio.Event()
         async with trio.open_nursery() as nursery:
             for resource in ["ann", "bob", None] * 5:
                 nursery.start_soon(cloud.size, resource)
+            while sum(row["calls"] for row in rows(app)) < 15:
+                await trio.sleep(0.01)
+            cloud.may_start.set()
         assert [box.config for box in cloud.made] == [{"apiKey": "hunter2", "size": 1}] * 3
         assert await app.call("workspaces.list") == [{"id": "w", "agents": ["main"], "live": 3}]
     assert all(box.closed.is_set() for box in cloud.made)
@@ -132,11 +142,12 @@ async def test_the_model_is_told_of_an_expiry(cloud, provider):
         await cloud.size()
         cloud.made[0].gone = True
         await app.run("main", "Go")
+        assert [(row["state"], row["restarts"]) for row in rows(app)] == [("running", 1)]
     assert "this is a new one" in provider.results()[0] and len(cloud.made) == 2
 
 
 async def test_a_provider_that_raises_or_hangs_fails_that_call_alone(cloud, monkeypatch):
-    monkeypatch.setattr(hydrate, "START_TIMEOUT", 0.5)
+    monkeypatch.setattr(live, "START_TIMEOUT", 0.5)
     async with cloud.open() as app:
         for size, said in (13, r"'cloud'.*bad key \*+$"), (99, "no answer within"):
             await app.call("editor.workspaces.update", id="w", sandbox=source(size=size))
@@ -144,6 +155,49 @@ async def test_a_provider_that_raises_or_hangs_fails_that_call_alone(cloud, monk
                 await cloud.size()
         await app.call("editor.workspaces.update", id="w", sandbox=source())
         assert await cloud.size() == "1"
+
+
+async def test_the_model_is_told_when_a_remote_sandbox_was_stopped_while_idle(cloud, provider):
+    provider.script(call("execute_command", command="size"), "Done.")
+    async with cloud.open(idle_timeout=0.05) as app:
+        await cloud.size()
+        await cloud.made[0].closed.wait()
+        await app.run("main", "Go")
+    assert "was stopped while idle" in provider.results()[0]
+
+
+async def test_failed_rows_are_bounded_hold_no_secret_and_go_when_the_config_changes(cloud):
+    async with cloud.open() as app:
+        await app.call("editor.workspaces.update", id="w", sandbox=source(size=13))
+        for user in range(100):  # more than may be live at once
+            with pytest.raises(MastradError, match="bad key"):
+                await cloud.size(str(user))
+        assert [row["state"] for row in rows(app)] == ["failed"] * MAX_FAILED
+        assert all(row["error"].endswith("bad key ********") for row in rows(app))
+        await app.call("editor.workspaces.update", id="w", sandbox=source())
+        assert not rows(app)
+        await cloud.size("0")
+        assert [(row["state"], row["restarts"]) for row in rows(app)] == [("running", 1)]
+
+
+def test_a_sandbox_that_cannot_start_is_failed_until_a_reload(project):
+    def configure(base_path):
+        files = {"provider": "local", "config": {"base_path": base_path}}
+        return project.write(agent(extra=f"workspace=Workspace(filesystem={files})"))
+
+    daemon = configure("..").serve()
+    with pytest.raises(MastradError, match="Choose another"):
+        daemon.call("workspaces.list_files", agent="main")
+    row = daemon.actor("workspace:agent:main")
+    assert (row["state"], row["lazy"], row["restarts"]) == ("failed", True, 0)
+    assert "Choose another" in row["error"] and row["failed_at"]
+
+    configure("data")
+    daemon.call("daemon.reload")
+    assert not daemon.actor("workspace:agent:main")
+    assert daemon.call("workspaces.list_files", agent="main") == []
+    again = daemon.actor("workspace:agent:main")
+    assert (again["state"], again["restarts"]) == ("running", 1)
 
 
 async def test_a_config_is_checked_and_no_secret_is_stored_or_sent_back(cloud, project):

@@ -1,4 +1,4 @@
-"""A sandbox's temporary folder, which goes when it stops, or else when it next starts."""
+"""Makes and removes a workspace's folders on this machine."""
 
 import os
 import shutil
@@ -9,16 +9,24 @@ from pathlib import Path
 import trio
 
 
-async def make(parent: Path) -> str:
+def make_private(folder: Path) -> Path:
+    if not folder.is_dir():
+        make_private(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+async def make_temporary(parent: Path) -> str:
+    """Makes a sandbox's temporary folder, after removing those that dead daemons left."""
     for old in parent.glob("tmp-*-*"):
         if not _is_alive(int(old.name.split("-")[1])):
-            await remove(str(old))
+            await remove_tree(str(old))
     return tempfile.mkdtemp(prefix=f"tmp-{os.getpid()}-", dir=parent)
 
 
-async def remove(folder: str) -> None:
+async def remove_tree(folder: str) -> None:
     await trio.to_thread.run_sync(shutil.rmtree, folder, True)
-    if os.path.lexists(folder):  # a command has closed a folder. `chmod -R` follows no link
+    if os.path.lexists(folder):  # a folder is unwritable. `chmod -R` follows no link
         await trio.run_process(
             ["chmod", "-R", "u+rwx", folder], check=False, stderr=subprocess.DEVNULL
         )
