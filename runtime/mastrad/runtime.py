@@ -25,7 +25,7 @@ from mastrad.store.journal import open_journal
 from mastrad.store.schedules import ScheduleStore
 from mastrad.store.workspaces import WorkspaceStore
 from mastrad.telemetry import open_telemetry
-from mastrad.tools.mcp.servers import Servers
+from mastrad.tools.mcp.tools import Servers
 from mastrad.workspace.service import Workspaces
 
 log = logging.getLogger(__name__)

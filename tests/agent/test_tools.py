@@ -12,8 +12,7 @@ import trio
 
 from mastrad import RunContext, tool
 from mastrad.agent.calls import MAX_CALLS
-from mastrad.tools.invoke import SLOTS
-from mastrad.tools.values import MAX_RESULT
+from mastrad.tools.invoke import MAX_RESULT, SLOTS
 from tests.support.provider import call, calls
 
 

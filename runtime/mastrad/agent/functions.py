@@ -14,8 +14,7 @@ from mastrad.core.events import ToolOutput
 from mastrad.core.messages import Call, Part, ToolResult
 from mastrad.core.secrets import redact
 from mastrad.tools.definition import Tool
-from mastrad.tools.invoke import UserCodeError, invoke
-from mastrad.tools.values import plain
+from mastrad.tools.invoke import UserCodeError, invoke, plain
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from mastrad.models.catalog import Models
 from mastrad.store.journal import Journal
 from mastrad.telemetry import Observer
 from mastrad.tools.invoke import ThreadPool
-from mastrad.tools.mcp.servers import Servers
+from mastrad.tools.mcp.tools import Servers
 from mastrad.workspace.service import Workspaces
 
 if TYPE_CHECKING:

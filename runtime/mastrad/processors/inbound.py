@@ -9,7 +9,7 @@ from mastrad.core.messages import Message, ToolResult
 from mastrad.models.base import ModelRequest
 from mastrad.processors.calling import Tripped, call_hook, failure, hooks_of
 from mastrad.processors.definition import INPUT_TEXT, Hook
-from mastrad.tools.values import plain
+from mastrad.tools.invoke import plain
 
 
 async def screen_input(job: Job) -> Sequence[Message]:

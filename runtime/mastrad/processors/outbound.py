@@ -9,7 +9,7 @@ from mastrad.core.events import ReasoningDelta, Retry, TextDelta, ToolCall, Trip
 from mastrad.core.messages import Call, Message, Reply, ToolResult
 from mastrad.processors.calling import Tripped, call_hook, failure, hooks_of
 from mastrad.processors.definition import Hook
-from mastrad.tools.values import plain
+from mastrad.tools.invoke import plain
 
 MAX_RETRIES = 2
 

@@ -17,7 +17,7 @@ from mastrad.core.problems import Location, Problems
 from mastrad.skills.checks import check_skills
 from mastrad.skills.definition import LOAD, MANIFEST, READ, Skillset, SkillSpec
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
-from mastrad.workspace.paging import Positive, page
+from mastrad.workspace.output import Positive, page
 
 MAX_LISTED = 100  # files of one skill
 
