@@ -30,7 +30,7 @@ from mastrad.schedules.scheduler import Scheduler
 from mastrad.store.store import Store, open_store
 from mastrad.telemetry import Observer, open_telemetry
 from mastrad.tools.invoke import ThreadPool
-from mastrad.tools.mcp.servers import Servers
+from mastrad.tools.mcp.tools import Servers
 from mastrad.workspace.service import Workspaces
 
 log = logging.getLogger(__name__)

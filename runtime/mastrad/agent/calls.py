@@ -27,7 +27,7 @@ from mastrad.job.job import Job
 from mastrad.processors.inbound import screen_result
 from mastrad.tools.definition import Tool
 from mastrad.tools.invoke import UserCodeError, invoke
-from mastrad.tools.values import plain
+from mastrad.tools.invoke import plain
 
 log = logging.getLogger(__name__)
 

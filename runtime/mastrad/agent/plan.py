@@ -23,7 +23,7 @@ from mastrad.skills.definition import Skillset
 from mastrad.store.store import Store
 from mastrad.tools.definition import Tool, location_of, make_tool
 from mastrad.tools.invoke import UserCodeError, invoke
-from mastrad.tools.mcp.servers import Servers
+from mastrad.tools.mcp.tools import Servers
 from mastrad.workspace.service import Workspaces
 
 _FREE_CHOICES = (None, "auto", "none")

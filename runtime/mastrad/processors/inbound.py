@@ -15,7 +15,7 @@ from mastrad.job.run import Hook
 from mastrad.models.base import ModelRequest
 from mastrad.processors.definition import INPUT_TEXT, Tripwire
 from mastrad.tools.invoke import UserCodeError, invoke
-from mastrad.tools.values import plain
+from mastrad.tools.invoke import plain
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ _ISOLATED = ("auto", "bwrap", "landlock")
 
 def storable(catalog: WorkspaceCatalog, id: str, body: object) -> ResolvedWorkspace:
     """Raises `Invalid`, also for a secret that is spelled out."""
-    resolved = catalog.recipe(id, parse(WorkspaceSpec, body))
+    resolved = catalog.resolve(id, parse(WorkspaceSpec, body))
     fix = 'Put it in the environment, and write {"env": "NAME"} here.'
     if faults := [
         ((kind, "config", *keys), "a secret is never stored", fix)
