@@ -5,6 +5,7 @@ import itertools
 import json
 import logging
 import re
+import socket
 import subprocess
 import sys
 
@@ -332,6 +333,16 @@ async def test_geminis_embeddings_come_from_its_compatible_endpoint(apis, nurser
     embedder = RemoteEmbedder("gem/e", Provider(f"{apis.origin}/gem", api="gemini"), pool)
     with pytest.raises(MastradError, match="/gem/openai/embeddings"):
         await embedder.embed(["Hi"])
+
+
+async def test_an_embedder_whose_connection_fails_raises_a_coded_error(nursery):
+    await nursery.start((pool := Pool()).serve)
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        provider = Provider(f"http://127.0.0.1:{not_listening.getsockname()[1]}")
+        with pytest.raises(MastradError, match="the connection to") as raised:
+            await RemoteEmbedder("p/e", provider, pool).embed(["Hi"])
+    assert raised.value.code == "model_unavailable"
 
 
 class Censor(Processor):

@@ -14,7 +14,7 @@ from mastrad.models.base import ModelError, ModelRequest
 from mastrad.models.failures import classify
 from mastrad.models.remote import RemoteModel
 from mastrad.net import http
-from mastrad.net.route import Route
+from mastrad.net.http import Route
 from mastrad.store.rows import read_entry
 from tests.models.test_readers import each_api, framed, sent_back, target
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection

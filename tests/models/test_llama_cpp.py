@@ -12,8 +12,7 @@ from mastrad.models.base import ModelRequest
 from mastrad.models.local import READY
 from mastrad.models.providers import Provider
 from mastrad.models.remote import RemoteModel
-from mastrad.net.http import Pool
-from mastrad.net.route import Route
+from mastrad.net.http import Pool, Route
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 

@@ -13,8 +13,8 @@ import trio
 from mastrad.core.errors import MastradError, describe, require_extra
 from mastrad.models.failures import classify
 from mastrad.models.providers import Provider
-from mastrad.net.http import Pool
-from mastrad.net.route import Route
+from mastrad.models.remote import model_error
+from mastrad.net.http import HttpError, Pool, Route
 
 BATCH = 32
 MAX_TOKENS = 256
@@ -39,12 +39,15 @@ class RemoteEmbedder:
     async def embed(self, texts: Sequence[str]) -> list[bytes]:
         require_extra("recall", "numpy", "an embedder")
         path = "/openai/embeddings" if self.provider.api == "gemini" else "/embeddings"
-        route, vectors = Route.to(self.provider.base_url, path), []
-        for batch in _batches(texts):
-            with trio.move_on_after(TIMEOUT):
-                vectors += await self._ask(route, batch)
-                continue
-            raise _failed(f"no answer within {TIMEOUT:g} s.")
+        try:
+            route, vectors = Route.to(self.provider.base_url, path), []
+            for batch in _batches(texts):
+                with trio.fail_after(TIMEOUT):
+                    vectors += await self._ask(route, batch)
+        except trio.TooSlowError:
+            raise _failed(f"no answer within {TIMEOUT:g} s.") from None
+        except HttpError as error:
+            raise model_error(error) from None
         return vectors
 
     async def _ask(self, route: Route, texts: Sequence[str]) -> list[bytes]:

@@ -10,18 +10,21 @@ import trio
 from mastrad.core.events import Retry
 from mastrad.core.messages import Reply
 from mastrad.models.api import Target, api_of
-from mastrad.models.base import Emit, ModelError, ModelRequest, StaleReasoning
+from mastrad.models.base import Emit, ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.failures import MAX_ERROR, classify
 from mastrad.models.history import afresh, unsigned
 from mastrad.models.prices import Price
 from mastrad.models.stops import Stops
 from mastrad.models.stream import Reader
-from mastrad.net.http import Connection, Pool
-from mastrad.net.route import Route
+from mastrad.net.http import Connection, HttpError, Pool, Route
 
 log = logging.getLogger(__name__)
 
 LAST_BYTES_GRACE = 0.25
+
+
+def model_error(error: HttpError) -> ModelError:
+    return ModelError(Recovery.RETRY if error.transient else Recovery.FALL_BACK, str(error))
 
 
 class RemoteModel:
@@ -31,7 +34,10 @@ class RemoteModel:
         provider = target.provider
         self.name, self._target, self._pool, self._api = target.name, target, pool, api_of(provider)
         path = self._api.path.format(model=quote(target.id, safe=""))
-        self._route = route or Route.to(provider.base_url, path)
+        try:
+            self._route = route or Route.to(provider.base_url, path)
+        except HttpError as error:
+            raise model_error(error) from None
         headers, self._secrets = provider.sign(key, self._api.key_header)
         self._head = self._route.post({**self._api.headers, **headers})
         self._price = Price(provider, target.id)
@@ -43,6 +49,8 @@ class RemoteModel:
                 return await self._ask_with_care(request, emit)
             stops = Stops(sequences, emit)
             return await stops.end(await self._ask_with_care(request, stops.emit))
+        except HttpError as error:
+            raise model_error(error).without(self._secrets) from None
         except ModelError as error:
             raise error.without(self._secrets) from None
 

@@ -1,24 +1,34 @@
-"""Streamed POSTs on kept-alive connections: trio moves the bytes, and llhttp parses them.
+"""An HTTP client for streamed POSTs on kept-alive connections, built on trio and llhttp.
 
-A general client costs more CPU for each request than all the rest of a run. This one also hands
-over everything that arrived together at once, which is what makes long streams cheap.
+A general client costs more CPU for each request than all the rest of a run. This one also returns
+everything that arrived together in one read, which is what makes long streams cheap.
 """
 
+import base64
 import collections
 import contextlib
 import functools
 import itertools
+import os
 import ssl
-from collections.abc import AsyncIterator
-from urllib.parse import SplitResult
+from collections.abc import AsyncIterator, Mapping
+from typing import Self
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+import attrs
 import httptools
 import trio
 
+from mastrad.core import __version__
 from mastrad.core.errors import describe
-from mastrad.models.base import ModelError, Recovery
-from mastrad.net.route import Route
 from mastrad.net.streams import EagerStream
+
+_HEADERS = {
+    "accept": "text/event-stream, application/json",
+    "accept-encoding": "identity",
+    "content-type": "application/json",
+    "user-agent": f"mastrad/{__version__}",
+}
 
 CONNECT_TIMEOUT = 15.0
 SILENCE_TIMEOUT = 600.0
@@ -35,14 +45,90 @@ _BROKEN = (
 )
 
 
+class HttpError(Exception):
+    """No usable response came. If the failure is `transient`, the same request may yet succeed."""
+
+    def __init__(self, message: str, *, transient: bool) -> None:
+        super().__init__(message)
+        self.transient = transient
+
+
+@attrs.frozen(cache_hash=True)
+class Route:
+    """A URL, and the proxy or Unix socket through which it is reached."""
+
+    url: SplitResult
+    proxy: SplitResult | None = None
+    unix_socket: str | None = None
+
+    @classmethod
+    def to(cls, base_url: str, path: str) -> Self:
+        base = urlsplit(base_url)
+        path, _, query = path.partition("?")
+        query = "&".join(filter(None, (base.query, query)))
+        url = base._replace(path=base.path.rstrip("/") + path, query=query)
+        return cls(url, _proxy_for(url))
+
+    def __str__(self) -> str:
+        return self.url.netloc + (f" through {self.proxy.hostname}" if self.proxy else "")
+
+    def post(self, headers: Mapping[str, str]) -> bytes:
+        """Builds the head of a JSON POST, without its content-length."""
+        url, headers = self.url, {**_HEADERS, **headers}
+        if self.proxy and url.scheme == "http":
+            return _head("POST", url.geturl(), url, headers | _credentials(self.proxy))
+        return _head("POST", url._replace(scheme="", netloc="").geturl(), url, headers)
+
+    def tunnel(self) -> bytes | None:
+        """Builds the CONNECT request for a tunnel through the proxy, if one is needed."""
+        if not self.proxy or self.url.scheme == "http":
+            return None
+        target = self.url.netloc + ("" if self.url.port else ":443")
+        return _head("CONNECT", target, self.url, _credentials(self.proxy)) + b"\r\n"
+
+
+def _head(method: str, target: str, url: SplitResult, headers: dict[str, str]) -> bytes:
+    target = quote(target, safe="%/:=&?~+!$,;@()*[]")
+    fields = (f"{name}: {value}\r\n" for name, value in {"host": url.netloc, **headers}.items())
+    return f"{method} {target} HTTP/1.1\r\n{''.join(fields)}".encode()
+
+
+def _credentials(proxy: SplitResult) -> dict[str, str]:
+    if not proxy.username:
+        return {}
+    pair = unquote(f"{proxy.username}:{proxy.password or ''}")
+    return {"proxy-authorization": f"Basic {base64.b64encode(pair.encode()).decode()}"}
+
+
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    import urllib.request  # slow to import, and seldom needed
+
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or urllib.request.proxy_bypass(url.netloc):
+        return None
+    with contextlib.suppress(ValueError):  # whose message could quote a password
+        proxy = urlsplit(address if "://" in address else f"http://{address}")
+        valid = proxy.hostname and proxy.port != 0 and address.count("@") == proxy.netloc.count("@")
+        if valid and proxy.scheme in ("http", "https"):
+            return proxy
+    raise HttpError(
+        f"cannot use the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY. Write it as "
+        "http://user:password@host:port, percent-encoding the password. SOCKS is not supported.",
+        transient=False,
+    )
+
+
 class Connection:
     """One socket, and the response that it is carrying."""
 
     def __init__(self, transport: trio.SocketStream) -> None:
         self._transport = EagerStream(transport)
         self.stream: trio.abc.Stream = self._transport
-        self.quiet = 0.0
-        """Seconds since anything happened, as the pool counts them."""
+        self.idle_for = 0.0
+        """Seconds since the last read or write, counted by `Pool.serve`."""
         self._body: list[bytes] = []
         self.on_body = self._body.append
         self._reset()
@@ -72,7 +158,7 @@ class Connection:
     async def request(self, data: bytes) -> None:
         """Sends a request, and waits for the head of its response."""
         self._reset()
-        self.quiet = 0.0
+        self.idle_for = 0.0
         await self.stream.send_all(data)
         while not self.status:
             if self.complete:
@@ -80,7 +166,7 @@ class Connection:
             await self._receive()
 
     async def read(self) -> bytes:
-        """All of the body that has arrived, waiting for some. Empty at the end."""
+        """Returns all of the body that has arrived, waiting for some. Empty at the end."""
         while not self._body and not self.complete:
             await self._receive()
         data = b"".join(self._body)
@@ -111,10 +197,10 @@ class Connection:
 
     async def _receive(self) -> None:
         data = await self.stream.receive_some()
-        self.quiet = 0.0
+        self.idle_for = 0.0
         self._received += len(data)
         if self._received > MAX_RESPONSE:
-            raise ModelError(Recovery.FALL_BACK, f"the response passed {MAX_RESPONSE >> 20} MiB.")
+            raise HttpError(f"the response passed {MAX_RESPONSE >> 20} MiB.", transient=False)
         if not data:
             self.complete = True
             return
@@ -135,15 +221,15 @@ class Pool:
         self._busy: dict[Connection, trio.CancelScope] = {}
 
     async def serve(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Keeps the time for every connection, which is cheaper than a deadline on each read."""
+        """Times out all connections from one timer, which is cheaper than a deadline per read."""
         task_status.started()
         try:
             while True:
                 await trio.sleep(TICK)
                 for connection in itertools.chain(self._busy, *self._idle.values()):
-                    connection.quiet += TICK
+                    connection.idle_for += TICK
                 for connection, scope in self._busy.items():
-                    if connection.quiet > SILENCE_TIMEOUT:
+                    if connection.idle_for > SILENCE_TIMEOUT:
                         scope.cancel()
                 self._close_idle(after=KEEP_ALIVE)
         finally:
@@ -151,7 +237,7 @@ class Pool:
 
     @contextlib.asynccontextmanager
     async def post(self, route: Route, head: bytes, body: bytes) -> AsyncIterator[Connection]:
-        """Yields once the response has begun. Any fault of the network is a `ModelError`."""
+        """Sends a POST, and yields once the response has begun. Raises `HttpError`."""
         data = b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body)
         del body  # a prompt can be large, and its reply can take minutes
         idle = self._idle[route]
@@ -161,7 +247,7 @@ class Pool:
                 connection = idle.pop() if reused else await _connect(route)
                 try:
                     with trio.CancelScope() as self._busy[connection]:
-                        if not await _ask(connection, data, reused):
+                        if not await _try_request(connection, data, reused):
                             continue
                         del data
                         yield connection
@@ -175,28 +261,25 @@ class Pool:
                         connection.close()
         except _BROKEN as error:
             cause = error.__cause__ if isinstance(error.__cause__, Exception) else error
-            recovery = (
-                Recovery.FALL_BACK if isinstance(cause, ssl.CertificateError) else Recovery.RETRY
-            )
-            raise ModelError(
-                recovery, f"the connection to {route} failed: {describe(cause)}."
-            ) from None
+            message = f"the connection to {route} failed: {describe(cause)}."
+            transient = not isinstance(cause, ssl.CertificateError)
+            raise HttpError(message, transient=transient) from None
 
     def _close_idle(self, after: float) -> None:
         for idle in self._idle.values():
-            while idle and idle[0].quiet >= after:
+            while idle and idle[0].idle_for >= after:
                 idle.pop(0).close()
 
 
-async def _ask(connection: Connection, data: bytes, reused: bool) -> bool:
-    """False if the server had already let go of this connection, which it may do at any time."""
+async def _try_request(connection: Connection, data: bytes, reused: bool) -> bool:
+    """Sends the request. Returns False if the server had already closed a reused connection."""
     try:
         await connection.request(data)
     except _BROKEN:
         if reused and not connection.headers:
             return False
         raise
-    return not (reused and connection.status == 408)  # how some say so
+    return not (reused and connection.status == 408)  # some servers announce the close with a 408
 
 
 async def _connect(route: Route) -> Connection:

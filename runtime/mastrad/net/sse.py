@@ -1,4 +1,4 @@
-"""Server-sent events, with no I/O. However the bytes are cut, the events are the same."""
+"""Parses server-sent events, with no I/O. The chunks may be split at any byte."""
 
 import codecs
 
@@ -12,7 +12,7 @@ class EventStream:
         self._first_line = True
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
-        """The name and the data of each event that `chunk`, which is not empty, completes."""
+        """Returns the name and data of each event that `chunk` completes. It must not be empty."""
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")

@@ -19,8 +19,7 @@ from mastrad.models.api import Target
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
 from mastrad.models.providers import Provider
 from mastrad.models.remote import RemoteModel
-from mastrad.net.http import Pool
-from mastrad.net.route import Route
+from mastrad.net.http import Pool, Route
 
 CONTEXT_WINDOW = 8192
 READY = "ready"
