@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import logging
+import math
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import NullSink
 from mastrad.core.home import Home, StrPath
 from mastrad.core.problems import Problems
+from mastrad.net.buffer import OutputBuffer
 from mastrad.project.project import Project, Registry, from_code
 from mastrad.runtime import Runtime, open_runtime
 
@@ -24,9 +26,11 @@ log = logging.getLogger(__name__)
 
 HIGH_WATER = 1000  # events that may wait for a reader before the run pauses
 
+Event = dict[str, Any]
+
 
 class Mastra(Registry):
-    """Things registered in code: in a project's mastra.py, or in a program of your own."""
+    """What is registered in code: in a project's mastra.py, or in a program of your own."""
 
     __slots__ = ()
 
@@ -63,7 +67,7 @@ class App(Caller):
 
     def _exchange(self, method: str, params: dict[str, Any]) -> "_Exchange":
         exchange = _Exchange()
-        self._nursery.start_soon(exchange.carry_out, self.runtime, method, params)
+        self._nursery.start_soon(exchange.run, self.runtime, method, params)
         return exchange
 
 
@@ -75,48 +79,36 @@ async def open_app(project: Project) -> AsyncIterator[App]:
 
 
 class _Exchange:
-    """The run's sink at one end, and its reader's source at the other."""
+    """One streamed call: the method's `Sink`, and the `Exchange` that the caller reads."""
 
     def __init__(self) -> None:
         self.result: Any = None
-        self._events: collections.deque[dict[str, Any]] = collections.deque()
-        self._error: MastradError | None = None
-        self._done = False
-        self._scope = trio.CancelScope()
+        self._error: MastradError | None = MastradError("cancelled", "the stream was closed.")
+        self._output: OutputBuffer[Event] = OutputBuffer(trio.CancelScope(), HIGH_WATER, math.inf)
+        self.wait_writable = self._output.wait_writable
+        self._unread: collections.deque[Event] = collections.deque()
         self._loop = trio.lowlevel.current_trio_token()
-        self._changed = trio.lowlevel.ParkingLot()
 
-    async def carry_out(self, runtime: Runtime, method: str, params: dict[str, Any]) -> None:
-        self._error = MastradError("cancelled", "the stream was closed.")
+    async def run(self, runtime: Runtime, method: str, params: dict[str, Any]) -> None:
         try:
-            with self._scope:
+            with contextlib.closing(self._output), self._output.scope:
                 self.result = await api.dispatch(runtime, method, params, self)
                 self._error = None
         except MastradError as error:
             self._error = error
-        finally:
-            self._done = True
-            self._changed.unpark_all()
 
-    def send(self, event: dict[str, Any]) -> None:
-        self._events.append(event)
-        self._changed.unpark_all()
+    def send(self, event: Event) -> None:
+        self._output.put(event, 1)
 
-    async def wait_writable(self) -> None:
-        while len(self._events) > HIGH_WATER and not self._done:
-            await self._changed.park()
-
-    async def next_event(self) -> dict[str, Any] | None:
-        while not self._events and not self._done:
-            await self._changed.park()
-        if len(self._events) == HIGH_WATER:
-            self._changed.unpark_all()
-        if self._events:
-            return self._events.popleft()
+    async def next_event(self) -> Event | None:
+        if not self._unread:
+            self._unread.extend(await self._output.take())
+        if self._unread:
+            return self._unread.popleft()
         if self._error:
             raise self._error
         return None
 
     def close(self) -> None:
-        if not self._done:  # the garbage collector calls this too, from anywhere
-            self._loop.run_sync_soon(self._scope.cancel)
+        if not self._output.closed:  # the garbage collector calls this too, from any thread
+            self._loop.run_sync_soon(self._output.scope.cancel)

@@ -9,6 +9,7 @@ from pynvim.msgpack_rpc import socket_session
 
 from mastrad import wire
 from mastrad.daemon import connection
+from mastrad.net.buffer import HIGH_WATER
 from tests.support.project import Project, agent, eventually
 from tests.support.provider import Gate, call, calls, delta, says
 
@@ -81,7 +82,7 @@ def test_requests_answer_in_any_order_up_to_a_limit(project, provider):
 
 def test_a_client_that_stops_reading_pauses_its_own_run_then_is_closed(project, provider):
     provider.script([delta(content="x" * 2**16)] * 400 + [end := Gate()])
-    impatient = "from mastrad.daemon import connection\nconnection.STALL = 2\n"
+    impatient = "from mastrad.net import buffer\nbuffer.STALL_TIMEOUT = 2\n"
     project.write(agent(), {"mastra.py": f"{impatient}import mastrad\nmastra = mastrad.Mastra()"})
     daemon = project.serve()
     deaf = daemon.connect()
@@ -89,7 +90,7 @@ def test_a_client_that_stops_reading_pauses_its_own_run_then_is_closed(project, 
     eventually(lambda: provider.requests)
     assert daemon.run("main", "Others go on").text == "Others go on"
     eventually(lambda: daemon.call("runs.get", run_id="deaf")["status"] == "cancelled")
-    assert len(daemon.call("runs.get", run_id="deaf")["text"]) < 4 * connection.HIGH_WATER
+    assert len(daemon.call("runs.get", run_id="deaf")["text"]) < 4 * HIGH_WATER
     assert not end.reached.is_set()
 
 

@@ -117,3 +117,16 @@ def test_a_client_that_reads_nothing_holds_up_neither_others_nor_a_stop(project,
         assert web.call("agents.run", agent="main", input="Me")[1]["text"] == "Me"
         assert web.daemon.stop() == 0
     assert "Traceback" not in web.daemon.log
+
+
+def test_a_client_that_stops_reading_pauses_its_run_then_is_disconnected(project, provider):
+    provider.script([delta(content="x" * 2**16)] * 800 + [end := Gate()])
+    impatient = "from mastrad.net import buffer\nbuffer.STALL_TIMEOUT = 1\n"
+    project.write(agent(), {"mastra.py": f"{impatient}import mastrad\nmastra = mastrad.Mastra()"})
+    web = serve_http(project)
+    params = {"agent": "main", "input": "Hi", "stream": True, "run_id": "r"}
+    with web.open("POST", "/rpc/agents.run", params):
+        eventually(lambda: provider.requests)
+        eventually(lambda: web.daemon.call("runs.get", run_id="r")["status"] == "cancelled")
+        eventually(lambda: web.daemon.actor("web")["connections"] == 0)
+    assert not end.reached.is_set()

@@ -1,8 +1,6 @@
-"""One client: a task that reads, a task that writes, and a task for each request.
+"""Serves one socket client: a task that reads, a task that writes, and a task for each request.
 
-Output waits in one buffer. Past `HIGH_WATER` this client's runs pause and its requests are left
-unread; if it then takes nothing for `STALL` seconds, or the buffer reaches `MAX_BUFFER`, it is
-closed.
+While its output buffer is full, the client's runs pause and its requests are left unread.
 """
 
 import collections
@@ -15,14 +13,12 @@ import trio
 from mastrad import wire
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
+from mastrad.net import buffer
 from mastrad.net.streams import EagerStream
 
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 20_000
-HIGH_WATER = 2**20
-MAX_BUFFER = 256 * 2**20
-STALL = 60.0
 
 Dispatch = Callable[[str, object, Sink], Awaitable[Any]]
 
@@ -30,63 +26,52 @@ Dispatch = Callable[[str, object, Sink], Awaitable[Any]]
 class Connection:
     def __init__(self, stream: trio.SocketStream, dispatch: Dispatch) -> None:
         self._stream, self._dispatch = EagerStream(stream), dispatch
-        self._buffer = bytearray()
+        self._output: buffer.OutputBuffer[bytes] = buffer.OutputBuffer(trio.CancelScope())
+        self.wait_writable = self._output.wait_writable
         self._in_flight = 0
-        self._unbegun: collections.deque[wire.Request] = collections.deque()
-        self._writer = trio.lowlevel.ParkingLot()
-        self._paused = trio.lowlevel.ParkingLot()
-        self._scope = trio.CancelScope()
+        self._pending: collections.deque[wire.Request] = collections.deque()
 
     @property
     def busy(self) -> bool:
-        return bool(self._buffer or self._in_flight)
+        return bool(self._output.size or self._in_flight)
 
     async def serve(self) -> None:
         try:
-            with self._scope:
+            with self._output.scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._write)
                     await self._read(nursery)
-                    self._close()
+                    self._output.abort()
         except* OSError:
             pass  # the client has gone
         except* Exception:
-            log.exception("a connection met a fault")
+            log.exception("a connection failed")
         finally:
-            self._close()
+            self._output.abort()
             self._stream.close()
 
     def send(self, event: dict[str, Any]) -> None:
         self._queue(wire.notification("run.event", event))
-
-    async def wait_writable(self) -> None:
-        while len(self._buffer) > HIGH_WATER:
-            await self._paused.park()
-
-    def _close(self) -> None:
-        self._scope.cancel()
-        self._buffer.clear()
-        self._paused.unpark_all()
 
     async def _read(self, requests: trio.Nursery) -> None:
         decoder = wire.Decoder()
         try:
             while data := await self._stream.receive_some():
                 for frame in decoder.feed(data):
-                    self._take(frame, requests)
+                    self._receive_frame(frame, requests)
                 await self.wait_writable()
-            while self.busy and not self._stream.is_hung_up():  # it has only finished writing
+            while self.busy and not self._stream.is_hung_up():  # it only shut down its writing side
                 await trio.sleep(0.05)
         except MastradError as error:
             log.warning("closing a connection: %s", error)
             self._queue(wire.failure(None, error))
-            await trio.sleep(0.05)  # the writer's chance to say why
+            await trio.sleep(0.05)  # lets the writer send the error
 
-    def _take(self, frame: wire.Frame, requests: trio.Nursery) -> None:
+    def _receive_frame(self, frame: wire.Frame, requests: trio.Nursery) -> None:
         match frame:
             case wire.Request() if self._in_flight < MAX_IN_FLIGHT:
                 self._in_flight += 1
-                self._unbegun.append(frame)
+                self._pending.append(frame)
                 requests.start_soon(self._answer_next, name="request")
             case wire.Request():
                 message = f"a connection may have {MAX_IN_FLIGHT} requests open. Wait for some."
@@ -96,7 +81,7 @@ class Connection:
 
     async def _answer_next(self) -> None:
         # trio starts tasks in any order, but two runs on a thread must queue in the order sent.
-        request = self._unbegun.popleft()
+        request = self._pending.popleft()
         try:
             result = await self._dispatch(request.method, request.params, self)
             self._queue(wire.response(request.id, result))
@@ -106,24 +91,13 @@ class Connection:
             self._in_flight -= 1
 
     def _queue(self, frame: bytes) -> None:
-        if len(self._buffer) > MAX_BUFFER:
-            self._close()
-        elif not self._scope.cancel_called:
-            if not self._buffer:
-                self._writer.unpark()
-            self._buffer += frame
+        self._output.put(frame, len(frame))
 
     async def _write(self) -> None:
-        buffer = self._buffer
-        while True:
-            if not buffer:
-                await self._writer.park()
-            del buffer[: self._stream.send_nowait(buffer)]
-            if self._paused and len(buffer) <= HIGH_WATER:
-                self._paused.unpark_all()
-            if buffer:
-                with trio.move_on_after(STALL) as stall:
-                    await self._stream.wait_send_all_might_not_block()
-                if stall.cancelled_caught:
-                    log.warning("closing a connection that has read nothing for %g s", STALL)
-                    self._close()
+        try:
+            while data := b"".join(await self._output.take()):
+                await self._stream.send_all(data, buffer.STALL_TIMEOUT)
+                del data  # or an idle connection would hold on to its last answer
+        except trio.TooSlowError:
+            log.warning("closing a connection that has read nothing for %g s", buffer.STALL_TIMEOUT)
+            self._output.abort()

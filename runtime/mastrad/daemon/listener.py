@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import attrs
 import trio
 
-LAST_WORDS = 2.0
+FLUSH_TIMEOUT = 2.0
 
 
 class Connection(Protocol):
@@ -43,8 +43,8 @@ class Listener:
         self._accepting.cancel()
 
     async def flush(self) -> None:
-        """Lets the last answers reach the clients that are reading."""
-        with trio.move_on_after(LAST_WORDS):
+        """Waits briefly for the last responses to reach their clients."""
+        with trio.move_on_after(FLUSH_TIMEOUT):
             while any(connection.busy for connection in self._connections):
                 await trio.sleep(0.005)
 

@@ -1,9 +1,10 @@
 """A socket stream for paths that run once for each token.
 
 trio's own tries each call, yields to the scheduler, and only then waits. Here a read waits first,
-since it has seldom anything to find, and a write waits only if it must: half the work.
+since data is seldom ready, and a write waits only if it must. That halves the work.
 """
 
+import math
 import select
 import socket
 
@@ -24,16 +25,18 @@ class EagerStream(trio.abc.Stream):
                 pass
 
     def send_nowait(self, data: bytes | bytearray | memoryview) -> int:
-        """How many bytes the kernel had room for."""
+        """Sends what the kernel has room for, and returns how many bytes that was."""
         try:
             return self._socket.send(data)
         except BlockingIOError:
             return 0
 
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+    async def send_all(self, data: bytes | bytearray | memoryview, stall: float = math.inf) -> None:
+        """Sends all of `data`. Raises `TooSlowError` if the peer reads nothing for `stall` s."""
         unsent = memoryview(data)
         while unsent := unsent[self.send_nowait(unsent) :]:
-            await self.wait_send_all_might_not_block()
+            with trio.fail_after(stall):
+                await self.wait_send_all_might_not_block()
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.wait_writable(self._socket)

@@ -1,6 +1,6 @@
-"""One request and its answer, which is JSON or a stream of server-sent events.
+"""Runs the handler of one request, and responds with JSON or with server-sent events.
 
-A client that leaves cancels its handler, and so has the same effect on a run as on the socket.
+A client that disconnects cancels the handler, with the same effect on a run as on the socket.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,11 +14,10 @@ from starlette.types import Receive, Scope, Send
 from mastrad import api
 from mastrad.actors.supervisor import open_nursery
 from mastrad.core.errors import MastradError
+from mastrad.net.buffer import OutputBuffer
 from mastrad.web.bodies import convert, decode, encode, send_json
 from mastrad.web.errors import error_event
 
-HIGH_WATER = 2**20
-MAX_BUFFER = 256 * 2**20
 HEARTBEAT = 15.0
 
 T = TypeVar("T")
@@ -32,11 +31,8 @@ class Exchange:
     _scope: Scope
     _send: Send
     _tasks: trio.Nursery
+    _output: OutputBuffer[bytes]
     _streaming: bool = False
-    _finished: bool = False
-    _buffer: bytearray = attrs.Factory(bytearray)
-    _writer: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
-    _paused: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
 
     @property
     def path(self) -> dict[str, Any]:
@@ -55,25 +51,20 @@ class Exchange:
         params: dict[str, Any],
         on_event: Callable[[dict[str, Any]], None] = lambda event: None,
     ) -> Any:
-        return await api.dispatch(
-            self._scope["runtime"], method, params, _Sink(on_event, self.wait_writable)
-        )
+        sink = _Sink(on_event, self._output.wait_writable)
+        return await api.dispatch(self._scope["runtime"], method, params, sink)
 
     def begin_stream(self) -> None:
-        """From here on the status is 200, and what the handler returns is ignored."""
+        """Starts an event stream, with status 200. The handler's return value is then ignored."""
         if not self._streaming:
             self._streaming = True
             self._tasks.start_soon(self._write)
 
     def emit(self, data: object, event: bytes = b"") -> None:
-        """Bytes go as they are, and anything else as JSON."""
+        """Sends a server-sent event: bytes as they are, and anything else as JSON."""
         self.begin_stream()
         name = b"event: %b\n" % event if event else b""
         self._queue(b"%bdata: %b\n\n" % (name, data if type(data) is bytes else encode(data)))
-
-    async def wait_writable(self) -> None:
-        while len(self._buffer) > HIGH_WATER:
-            await self._paused.park()
 
     async def answer(self, handler: "Handler") -> None:
         try:
@@ -82,14 +73,12 @@ class Exchange:
             if not self._streaming:
                 raise
             self.emit(*error_event(self._scope["path"], error))
-        self._finished = True
-        if self._streaming:
-            self._writer.unpark()
-        else:
+        self._output.close()
+        if not self._streaming:
             await send_json(self._send, result)
 
     async def watch_client(self, receive: Receive) -> None:
-        """hypercorn says "disconnect" when the answer is complete, too."""
+        """Sends heartbeats, and cancels the handler if the client disconnects."""
         try:
             while True:
                 with trio.move_on_after(HEARTBEAT):
@@ -98,30 +87,17 @@ class Exchange:
                 if self._streaming:
                     self._queue(b":\n\n")  # or proxies take a slow tool for a dead stream
         finally:
-            if not self._finished:
-                self._hang_up()
+            if not self._output.closed:  # a finished response is reported as a disconnect too
+                self._output.abort()
 
     def _queue(self, frame: bytes) -> None:
-        if len(self._buffer) > MAX_BUFFER:
-            self._hang_up()
-        elif not self._tasks.cancel_scope.cancel_called:
-            self._buffer += frame
-            self._writer.unpark()
-
-    def _hang_up(self) -> None:
-        self._tasks.cancel_scope.cancel()
-        self._buffer.clear()
-        self._paused.unpark_all()
+        self._output.put(frame, len(frame))
 
     async def _write(self) -> None:
         await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
         more = True
         while more:
-            if not self._buffer and not self._finished:
-                await self._writer.park()
-            body, more = bytes(self._buffer), not self._finished
-            self._buffer.clear()
-            self._paused.unpark_all()
+            body, more = b"".join(await self._output.take()), not self._output.closed
             await self._send({"type": "http.response.body", "body": body, "more_body": more})
 
 
@@ -136,7 +112,8 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with open_nursery() as tasks:
-            exchange = Exchange(decode(scope.pop("body")), scope, send, tasks)
+            body = decode(scope.pop("body"))
+            exchange = Exchange(body, scope, send, tasks, OutputBuffer(tasks.cancel_scope))
             tasks.start_soon(exchange.watch_client, receive)
             await exchange.answer(self.handler)
 
