@@ -1,6 +1,7 @@
 """The one converter between plain data and frozen values. It never coerces."""
 
 import base64
+import contextvars
 import math
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ MAX_DEPTH = 64
 MAX_FAULTS = 100
 
 converter = cattrs.Converter()
+_tolerant = contextvars.ContextVar("tolerant", default=False)
 _packer = msgpack.Packer(default=str, unicode_errors="replace")
 
 
@@ -61,6 +63,15 @@ def parse(cls: type[T], data: object) -> T:
         return converter.structure(data, cls)
     except (cattrs.BaseValidationError, _UnknownKeys, ValueError) as error:
         raise Invalid(list(_faults(error, ()))) from None
+
+
+def load(cls: type[T], data: object) -> T:
+    """Structures data that a newer version may have written, ignoring unknown keys."""
+    token = _tolerant.set(True)
+    try:
+        return parse(cls, data)
+    finally:
+        _tolerant.reset(token)
 
 
 def parse_json(text: str) -> Any:
@@ -202,7 +213,7 @@ def _record(cls: Any) -> Hook:
     known = {field.name for field in attrs.fields(cls)}
 
     def structure(value: Mapping[str, Any], cls: Any) -> Any:
-        if not known.issuperset(value):
+        if not known.issuperset(value) and not _tolerant.get():
             raise _UnknownKeys(value.keys() - known, known)
         return hook(value, cls)
 
