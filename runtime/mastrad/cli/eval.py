@@ -16,7 +16,7 @@ from mastrad.cli.session import session
 from mastrad.cli.table import Row, cell, print_table
 from mastrad.cli.terminal import as_json, claim_stdout, complain
 from mastrad.client import Client
-from mastrad.core.convert import converter
+from mastrad.core.convert import load
 from mastrad.core.errors import MastradError
 from mastrad.core.results import RunResult
 
@@ -86,7 +86,7 @@ def _run_case(client: Client, agent: str, case: Case) -> Outcome:
         if error.code in _FATAL:
             raise
         return outcome | {"error": error.message, "result": None, "scores": []}
-    result = converter.structure(answer["result"], RunResult)
+    result = load(RunResult, answer["result"])
     trouble = "needed an approval" if result.approvals else result.trouble
     trouble = trouble or (None if answer["scores"] else "was not scored")
     return outcome | {"error": trouble and f"the run {trouble}", **answer}

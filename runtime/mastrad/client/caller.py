@@ -5,7 +5,7 @@ from typing import Any, Protocol, Self
 
 import attrs
 
-from mastrad.core.convert import Invalid, converter, parse
+from mastrad.core.convert import Invalid, load, parse
 from mastrad.core.results import Failure, RunResult
 from mastrad.core.schema import Schema
 
@@ -100,7 +100,7 @@ def _run_params(
 
 
 def _typed(data: dict[str, Any], output: Schema | None) -> RunResult:
-    result = converter.structure(data, RunResult)
+    result = load(RunResult, data)
     if output and result.object is not None:
         try:
             return attrs.evolve(result, object=output.build(result.object))

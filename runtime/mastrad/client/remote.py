@@ -170,7 +170,7 @@ class _Exchange:
             line = self._line or await self._send()
             await self._client._wait(line.socket, writable=False)
             if data := line.socket.recv(2**18):
-                self._frames.extend(line.decoder.feed(data))
+                self._frames.extend(filter(_is_known, line.decoder.feed(data)))
             else:
                 self.close()
         except ConnectionError:
@@ -189,3 +189,8 @@ class _Exchange:
             except BlockingIOError:
                 await self._client._wait(line.socket, writable=True)
         return line
+
+
+def _is_known(frame: wire.Frame) -> bool:
+    """A newer daemon may send other notifications, which this client skips."""
+    return not isinstance(frame, wire.Notification) or frame.method == wire.EVENT

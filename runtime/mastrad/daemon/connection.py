@@ -51,7 +51,7 @@ class Connection:
             self._stream.close()
 
     def send(self, event: dict[str, Any]) -> None:
-        self._queue(wire.notification("run.event", event))
+        self._queue(wire.notification(wire.EVENT, event))
 
     async def _read(self, requests: trio.Nursery) -> None:
         decoder = wire.Decoder()

@@ -11,6 +11,7 @@ from mastrad.core.errors import MastradError
 from mastrad.core.schema import Schema
 
 PROTOCOL = 1
+EVENT = "run.event"
 MAX_FRAME = 32 * 2**20
 MAX_ITEMS = 2**20  # msgpack allocates for an array as soon as it has read the length
 
@@ -125,7 +126,7 @@ def _frame(value: object) -> Frame:
             return Request(id, method, {})
         case [1, int(id), None, result]:
             return Response(id, None, result)
-        case [1, int() | None as answered, [str(code), str(message), details], _]:
+        case [1, int() | None as answered, [str(code), str(message), details, *_], _]:
             return Response(answered, MastradError(code, message, details), None)
         case [0, int(id), *_]:
             return Malformed(id, _malformed())
