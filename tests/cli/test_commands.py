@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -107,6 +108,20 @@ def test_a_tool_that_is_stuck_in_a_thread_pool_does_not_delay_the_exit(project, 
     assert (
         "timed out" in project.write(agent(tools={"stuck": stuck})).cli("run", "main", "Hi").stdout
     )
+
+
+def test_status_says_when_and_why_an_actor_failed(project):
+    config = """
+        from mastrad import agent_config
+        from mastrad.testing import ScriptedModel
+        config = agent_config(model=ScriptedModel(*[SystemExit("out of tea")] * 9))
+    """
+    daemon = project.write(agent(), {"agents/main/config.py": config}).serve()
+    while daemon.run("main", "Hi").error.code != "actor_failed":
+        pass
+    done = project.cli("status")
+    assert re.search(r"main +failed.*\n.*failed at [\d-]{10} [\d:]{8}: .*out of tea", done.stdout)
+    assert "\nnot ready: " in done.stdout
 
 
 def test_status_and_call(project):

@@ -16,13 +16,14 @@ def code(answer):
     return status, body["error"]["code"]
 
 
-def test_every_route_but_health_needs_the_token(web):
+def test_every_route_but_the_health_checks_needs_the_token(web):
     for route in ROUTES:
         verb, path = min(route.methods), route.path_format
         for word in None, "Bearer", f"Bearer {web.token}x", f"Basic {web.token}", "Bearer é":
             assert web.ask(verb, path, authorization=word)[0] == 401, (path, word)
     assert web.ask(*LIST, authorization=f"bearer {web.token}")[0] == 200
     assert web.ask("GET", "/health", authorization=None) == (200, {"status": "ok"})
+    assert web.ask("GET", "/ready", authorization=None) == (200, {"ready": True})
 
 
 def test_studios_files_are_open_under_a_strict_policy(web):

@@ -130,3 +130,17 @@ def test_a_client_that_stops_reading_pauses_its_run_then_is_disconnected(project
         eventually(lambda: web.daemon.call("runs.get", run_id="r")["status"] == "cancelled")
         eventually(lambda: web.daemon.actor("web")["connections"] == 0)
     assert not end.reached.is_set()
+
+
+def test_a_daemon_that_drains_is_alive_but_not_ready(project, provider):
+    web = serve_http(project.write(agent()))
+    provider.script([gate := Gate(), *says("Done")])
+    web.call("agents.run", agent="main", input="Hi", detach=True)
+    assert gate.reached.wait(PATIENCE)
+    assert "not ready" not in project.cli("status").stdout
+    [reason] = web.daemon.call("daemon.stop")["not_ready"]
+    assert web.ask("GET", "/ready", authorization=None) == (503, {"ready": False})
+    assert web.ask("GET", "/health", authorization=None)[0] == 200
+    assert f"not ready: {reason}" in project.cli("status").stdout
+    gate.opened.set()
+    assert web.daemon.process.wait(PATIENCE) == 0

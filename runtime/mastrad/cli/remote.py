@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from mastrad.cli.terminal import as_json, harmless, read_stdin
+from mastrad.cli.terminal import as_json, harmless, local_time, read_stdin
 from mastrad.client import Client
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
@@ -18,12 +18,16 @@ def status(args: Namespace) -> int:
     actors = tree["children"]
     width = max(len(actor["name"]) for actor in actors)
     for actor in actors:
-        branch = "└─" if actor is actors[-1] else "├─"
-        name, state = actor.pop("name"), actor.pop("state")
+        branch, trunk = ("└─", "  ") if actor is actors[-1] else ("├─", "│ ")
+        name, state, error = actor.pop("name"), actor.pop("state"), actor.pop("error")
+        failed_at = actor.pop("failed_at")
         facts = " ".join(f"{key}={value}" for key, value in actor.items() if value)
         print(harmless(f"{branch} {name:{width}}  {state}  {facts}".rstrip()))
-    for problem in tree["problems"]:
-        print(harmless(problem))
+        if error:
+            when = f" at {local_time(failed_at)}" if failed_at else ""
+            print(harmless(f"{trunk}   failed{when}: {error}"))
+    for line in (*(f"not ready: {reason}" for reason in tree["not_ready"]), *tree["problems"]):
+        print(harmless(line))
     return 0
 
 

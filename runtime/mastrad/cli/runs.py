@@ -1,14 +1,13 @@
 """`runs`, `trace` and `scores`: the commands that read what has been stored."""
 
 import collections
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
 from mastrad.cli.session import session
 from mastrad.cli.table import Row, cell, print_table
-from mastrad.cli.terminal import as_json
+from mastrad.cli.terminal import as_json, local_time
 
 
 def runs(args: Namespace) -> int:
@@ -51,7 +50,7 @@ def _call(args: Namespace, method: str, **params: Any) -> Any:
 
 
 def _run_row(run: dict[str, Any]) -> Row:
-    started = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run["started_at"]))
+    started = local_time(run["started_at"])
     facts = _facts(run, run["finished_at"])
     return cell(run["run_id"], limit=None), cell(run["agent"]), started, *facts
 

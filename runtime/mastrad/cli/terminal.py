@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import time
 from typing import Any, TextIO
 
 from mastrad.core.errors import MastradError
@@ -43,6 +44,10 @@ def read_stdin() -> str:
 
 def complain(message: str) -> None:
     print(f"{paint('mastrad:', RED, sys.stderr)} {harmless(message)}", file=sys.stderr)
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
 
 
 def as_json(value: Any, indent: int | None = 2) -> str:

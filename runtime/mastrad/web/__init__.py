@@ -1,12 +1,16 @@
-"""HTTP: the method table in three spellings, and Studio's files."""
+"""The HTTP application: the method table as three APIs, the health checks, and Studio's files."""
 
 from pathlib import Path
 
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from mastrad import api
+from mastrad.core.errors import MastradError
+from mastrad.core.events import NullSink
 from mastrad.runtime import Runtime
 from mastrad.web import mastra, openai, rpc
 from mastrad.web.gate import Gate
@@ -20,7 +24,17 @@ def make_app(runtime: Runtime, token: str) -> ASGIApp:
     public = [
         Route("/", files),
         Route("/health", JSONResponse({"status": "ok"})),
+        Route("/ready", _ready),
         Mount("/studio", files),
     ]
     routers = (Router(routes, redirect_slashes=False) for routes in (public, ROUTES))
     return Gate(runtime, token, *routers)
+
+
+async def _ready(request: Request) -> JSONResponse:
+    """Needs no token, so it gives no reason and no error's text."""
+    try:
+        status = await api.dispatch(request.scope["runtime"], "daemon.status", {}, NullSink())
+    except MastradError:
+        status = {"ready": False}
+    return JSONResponse({"ready": status["ready"]}, 200 if status["ready"] else 503)

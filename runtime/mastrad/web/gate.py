@@ -20,7 +20,7 @@ DISCARD_SECONDS = 2.0
 
 Headers = list[tuple[bytes, bytes]]
 
-_PUBLIC = re.compile(r"/|/health|/studio/.*")
+_PUBLIC = re.compile(r"/|/health|/ready|/studio/.*")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]+)?")
 _SAFETY = [
     (

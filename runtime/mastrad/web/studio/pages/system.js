@@ -1,12 +1,12 @@
 // The supervision tree, live.
 
 import { h } from "../core/dom.js";
-import { count, number } from "../core/format.js";
+import { count, moment, number } from "../core/format.js";
 import { spell } from "../core/json.js";
 import { live } from "../core/live.js";
 import { call } from "../core/rpc.js";
 import { action, announce } from "../ui/actions.js";
-import { badge, facts, muted, page } from "../ui/parts.js";
+import { badge, facts, muted, notice, page } from "../ui/parts.js";
 
 export async function systemPage({ signal }) {
   const { version } = await call("daemon.info");
@@ -16,9 +16,10 @@ export async function systemPage({ signal }) {
     announce("The project is loaded again.");
   }
 
-  function draw({ name, state, pid, runs, children }) {
+  function draw({ name, state, pid, runs, not_ready, children }) {
     const restarts = children.reduce((sum, actor) => sum + actor.restarts, 0);
     return [
+      not_ready.map((reason) => notice("wait", `Not ready: ${reason}`)),
       h(
         "div.panel.padded",
         facts({
@@ -58,7 +59,7 @@ function branches(actors) {
   return list(null);
 }
 
-function row({ name, state, restarts, runs, error, ...more }) {
+function row({ name, state, restarts, runs, error, failed_at, ...more }) {
   const notes = Object.entries(more).filter(([, value]) => value);
   return h(
     "div.actor",
@@ -74,6 +75,6 @@ function row({ name, state, restarts, runs, error, ...more }) {
         muted(`${key} ${typeof value === "string" ? value : spell(value, 0)}`),
       ),
     ),
-    error && h("p.fault", error),
+    error && h("p.fault", failed_at ? `${moment(failed_at)}: ${error}` : error),
   );
 }
