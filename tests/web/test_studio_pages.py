@@ -2,6 +2,7 @@
 
 from playwright.sync_api import expect
 
+from tests.cli.test_workflows_command import crash_in_a_step
 from tests.support.project import agent
 from tests.support.provider import Refusal, call
 
@@ -311,3 +312,14 @@ def test_a_workflow_is_run_from_its_schema_and_resumed_until_it_sleeps(studio):
     app.button("Cancel run").click()
     expect(app.find(".answer")).to_contain_text("Stopped.")
     expect(app.find(".facts .badge")).to_have_text("cancelled")
+
+
+def test_a_step_that_was_cut_short_says_so_and_is_repeated(studio, project):
+    crash_in_a_step(project)
+    app = studio()
+    app.visit("runs/r")
+    expect(app.find(".ask")).to_contain_text("charge_card was cut short")
+    expect(app.find(".ask")).to_contain_text("may have had its effect")
+    app.button("Repeat the step").click()
+    expect(app.find(".facts .badge")).to_have_text("completed")
+    assert (project.root / "charges").read_text() == "xx"

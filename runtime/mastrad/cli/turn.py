@@ -58,7 +58,14 @@ def conclude(result: RunResult, args: Namespace) -> int:
         )
     for waiting in (each for each in result.waiting if not each.until):
         resume = command_line(args, "workflows", "resume", result.run_id, "--step", waiting.step)
-        complain(f"the run waits for a value: {as_json(waiting.payload, None)}\n  {resume} JSON")
+        if waiting.interrupted:
+            complain(
+                f"the step {waiting.name} was cut short, and may have had its effect. Check, then "
+                f"give its result or run it again:\n  {resume} JSON\n  {resume} --repeat"
+            )
+        else:
+            payload = as_json(waiting.payload, None)
+            complain(f"the run waits for a value: {payload}\n  {resume} JSON")
     if result.status == "suspended":
         return SUSPENDED
     if result.trouble:

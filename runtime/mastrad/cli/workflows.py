@@ -16,12 +16,15 @@ def workflows(args: Namespace) -> int:
     if not args.name:
         what = "workflow" if args.action == "run" else "run"
         raise MastradError("invalid_params", f"name the {what} to {args.action}.")
+    if args.repeat and (args.action == "run" or args.value is not None):
+        raise MastradError("invalid_params", "--repeat goes with `resume`, in place of a value.")
     value = _read_value(args.value)
     if args.action == "run":
         params = {"workflow": args.name, "input": value, "resource": args.resource}
         params["context"] = dict(args.context)
     else:
-        params = {"run_id": args.name, "value": value, "step": args.step}
+        params = {"run_id": args.name, "step": args.step}
+        params |= {"repeat": True} if args.repeat else {"value": value}
     return carry(args, lambda client: client.stream_call(f"workflows.{args.action}", **params))
 
 

@@ -1,4 +1,4 @@
-// What a suspended run asks of a person: a word on a tool call, or a value for a workflow's step.
+// What a suspended run asks of a person: approval of a tool call, or a value for a workflow's step.
 
 import { h } from "../core/dom.js";
 import { moment } from "../core/format.js";
@@ -28,9 +28,21 @@ export function approvalCard({ approval_id, agent, tool, args, resource }, ...mo
   );
 }
 
-export function waitingCard(run_id, { step, payload, schema, until }) {
+export function waitingCard(run_id, { step, payload, schema, until, interrupted, name }) {
   if (until) return h("p.aside", `Asleep until ${moment(until)}.`);
-  const resume = (value = null) => call("workflows.resume", { run_id, step, value, detach: true });
+  const send = (answer) => call("workflows.resume", { run_id, step, ...answer, detach: true });
+  const resume = (value = null) => send({ value });
+  const field = (label) => schemaField(schema, undefined, { path: "value", label });
+  if (interrupted) {
+    const repeat = action("button", "Repeat the step", () => send({ repeat: true }));
+    return h(
+      "div.ask",
+      { role: "group", "aria-label": "A step that was cut short" },
+      h("strong", "The step ", h("code", name), " was cut short"),
+      h("p", "It may have had its effect. Check, then give its result or run it again."),
+      form(field("Result"), "Resume with this result", resume, repeat),
+    );
+  }
   return h(
     "div.ask",
     { role: "group", "aria-label": "A step that waits" },
@@ -42,6 +54,6 @@ export function waitingCard(run_id, { step, payload, schema, until }) {
           action("button.primary", "Yes", () => resume(true)),
           action("button", "No", () => resume(false)),
         )
-      : form(schemaField(schema, undefined, { path: "value", label: "Value" }), "Resume", resume),
+      : form(field("Value"), "Resume", resume),
   );
 }
