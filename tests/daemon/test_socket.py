@@ -145,8 +145,10 @@ def test_cancelling_reaches_through_three_levels_before_it_answers(project, prov
                 pathlib.Path(__file__ + ".began").touch()
                 await trio.sleep_forever()
             finally:
+                pathlib.Path(__file__ + ".held").touch()
                 with trio.CancelScope(shield=True):
-                    await trio.sleep(0.2)
+                    while pathlib.Path(__file__ + ".held").exists():
+                        await trio.sleep(0.01)
                 pathlib.Path(__file__ + ".ended").touch()
     """
     project.write(agent(), agent("main/mid"), agent("main/mid/low", tools={"wait": waits}))
@@ -160,9 +162,12 @@ def test_cancelling_reaches_through_three_levels_before_it_answers(project, prov
     assert gate.reached.wait(20)
     eventually(lambda: any(project.root.rglob("*.began")))
 
-    session = socket_session(daemon.socket)
-    assert session.request("runs.cancel", {"run_id": "r"})["status"] == "cancelled"
-    session.close()
+    (other := daemon.connect()).send(1, "runs.cancel", run_id="r")
+    [held] = eventually(lambda: list(project.root.rglob("*.held")))
+    other.send(2, "agents.list")
+    assert other.response()[1] == 2  # the cancel still waits for the tool's clean-up
+    held.unlink()
+    assert other.response()[3]["status"] == "cancelled"
     assert any(project.root.rglob("*.ended")) and gate.hung_up.wait(20)
     assert not any(actor["runs"] for actor in daemon.call("daemon.status")["children"])
     assert raw.response()[3]["status"] == "cancelled"

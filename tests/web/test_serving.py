@@ -111,9 +111,10 @@ def test_a_reload_says_when_it_cannot_move_or_close_the_port(project):
 def test_a_client_that_reads_nothing_holds_up_neither_others_nor_a_stop(project, provider):
     project.write(agent(), {"mastra.toml": project.settings + "[daemon]\ndrain_timeout = 0"})
     web = serve_http(project)
-    provider.script([*[delta(content="x" * 2**16)] * 240, Gate()])
-    with web.open("POST", "/rpc/agents.run", {"agent": "main", "input": "Hi", "stream": True}):
-        eventually(lambda: provider.requests)
+    provider.script([delta(content="x" * 2**24), Gate()])
+    params = {"agent": "main", "input": "Hi", "stream": True}
+    with web.open("POST", "/rpc/agents.run", params) as response:
+        assert response.read(2**12).endswith(b"xxxx")  # the rest is more than the kernel will hold
         assert web.call("agents.run", agent="main", input="Me")[1]["text"] == "Me"
         assert web.daemon.stop() == 0
     assert "Traceback" not in web.daemon.log

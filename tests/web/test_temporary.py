@@ -48,15 +48,24 @@ def test_a_scorer_still_finds_the_files(project, provider):
     scorer = """
         import trio
 
+        release, seen = trio.Event(), []
+
         async def kept(ctx):
-            await trio.sleep(0.2)
+            seen.append(None)
+            if len(seen) == 1:
+                await release.wait()
+            elif len(seen) == 3:
+                release.set()
             return await ctx.workspace.read("note") == b"Kept"
         """
     web = serve(project.write({"agents/main/scorers/kept.py": scorer}))
-    provider.script(WRITE)
+    provider.script(*[WRITE, "Done"] * 3)
+    complete(web)  # its scorer waits
+    complete(web)  # once this later run's files have gone, the first one's would have too
+    eventually(lambda: web.daemon.call("scores.list") and left(web)[1] == 1)
     complete(web)
-    eventually(lambda: web.daemon.call("scores.list") and left(web) == (0, 0))
-    assert [each["score"] for each in web.daemon.call("scores.list")] == [1]
+    eventually(lambda: len(web.daemon.call("scores.list")) == 3 and left(web) == (0, 0))
+    assert [each["score"] for each in web.daemon.call("scores.list")] == [1, 1, 1]
 
 
 def test_a_shared_workspace_stays(project, provider):
