@@ -16,7 +16,7 @@ from mastrad.core.messages import Message, Reply, ToolResult, Usage
 from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.providers import Provider
-from mastrad.models.stops import Stops
+from mastrad.models.remote import Stops
 from mastrad.store.rows import read_entry
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection
 

@@ -3,7 +3,7 @@ import json
 import jsonschema_rs
 import pytest
 
-from mastrad.models.anthropic.schemas import input_schema, output_schema
+from mastrad.models.anthropic import input_schema, output_schema
 from mastrad.models.schemas import portable
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}

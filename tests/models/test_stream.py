@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from mastrad.core.messages import Usage
 from mastrad.models.api import Target
 from mastrad.models.base import ModelError, ModelRequest, Recovery
-from mastrad.models.openai_chat.request import build_body
-from mastrad.models.openai_chat.stream import ChatReader
+from mastrad.models.openai_chat import ChatReader, build_body
 from mastrad.models.providers import Provider
 from mastrad.net.sse import EventStream
 from tests.support.provider import delta, says

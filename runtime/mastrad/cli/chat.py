@@ -3,21 +3,27 @@
 import os
 import sys
 from argparse import Namespace
-from typing import Any
+from typing import Any, TextIO
 
 import attrs
+from markdown_it import MarkdownIt
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import InMemoryHistory
+from rich.console import Console
+from rich.live import Live
+from rich.markdown import Markdown
 
 from mastrad.cli import turn
-from mastrad.cli.display import Display
-from mastrad.cli.markdown import MarkdownText
 from mastrad.cli.session import session
-from mastrad.cli.terminal import DIM, complain, paint
+from mastrad.cli.terminal import DIM, complain, harmless, paint
+from mastrad.cli.turn import Display
 from mastrad.client import Client
 from mastrad.core.errors import MastradError, no_memory
 
 SHOWN = 6  # messages of an earlier thread
+
+# rich's own parser takes `List<String>` for HTML, which it then leaves out.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
 
 def chat(args: Namespace) -> int:
@@ -116,3 +122,51 @@ class _Conversation:
 
 def _note(text: str) -> None:
     print(paint(text, DIM, sys.stdout))
+
+
+class MarkdownText:
+    def __init__(self, stream: TextIO) -> None:
+        self._console = Console(file=stream)
+        self._live: Live | None = None
+        self._text = ""
+
+    def write(self, text: str) -> None:
+        if not self._live:
+            self._live = Live(
+                console=self._console,
+                get_renderable=lambda: _render(self._text),
+                refresh_per_second=15,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._text += harmless(text)
+        if "\n" in text:
+            self._let_go_of_finished_blocks()
+
+    def end(self) -> None:
+        text, self._text = self._text, ""
+        if self._live:
+            self._live.stop()
+            self._live = None
+            self._console.print(_render(text))
+
+    def _let_go_of_finished_blocks(self) -> None:
+        starts = [
+            token.map[0] for token in _render(self._text).parsed if token.map and not token.level
+        ]
+        lines = self._text.split("\n")
+        # The last line may be cut anywhere, and so look like the start of a block that it is not.
+        if starts := [start for start in starts[1:] if start < len(lines) - 1]:
+            self._text = "\n".join(lines[starts[-1] :])
+            self._console.print(_render("\n".join(lines[: starts[-1]])))
+            self._console.print()
+
+
+def _render(text: str) -> Markdown:
+    markdown = Markdown(
+        "", hyperlinks=False
+    )  # a link's target is shown, not hidden behind its text
+    markdown.parsed = _PARSER.parse(text)
+    return markdown

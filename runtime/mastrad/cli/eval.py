@@ -13,8 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mastrad.cli.cases import Case, read_cases
 from mastrad.cli.session import session
-from mastrad.cli.table import Row, cell, print_table
-from mastrad.cli.terminal import as_json, claim_stdout, complain
+from mastrad.cli.terminal import Row, as_json, cell, claim_stdout, complain, print_table
 from mastrad.client import Client
 from mastrad.core.convert import load
 from mastrad.core.errors import MastradError

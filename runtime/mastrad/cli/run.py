@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mastrad.cli import turn
-from mastrad.cli.display import Display, PlainText
 from mastrad.cli.session import session
 from mastrad.cli.terminal import as_json, claim_stdout, harmless, read_stdin
+from mastrad.cli.turn import Display, PlainText
 from mastrad.client import Client
 from mastrad.client.blocking import BlockingStream
 from mastrad.core.attachments import UNKNOWN_TYPE, Attachment, too_much

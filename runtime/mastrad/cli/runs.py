@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mastrad.cli.session import session
-from mastrad.cli.table import Row, cell, print_table
-from mastrad.cli.terminal import as_json, local_time
+from mastrad.cli.terminal import Row, as_json, cell, local_time, print_table
 
 
 def runs(args: Namespace) -> int:

@@ -1,10 +1,11 @@
-"""Writing to a terminal, where text from elsewhere must stay text."""
+"""Terminal input and output. Text from a model or a tool must not act as control codes."""
 
 import json
 import os
 import re
 import sys
 import time
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 from mastrad.core.errors import MastradError
@@ -13,6 +14,10 @@ from mastrad.wire import MAX_FRAME
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 DIM, RED = "2", "31"
+
+WIDTH = 100  # of a name or a message
+
+Row = Sequence[str]
 
 
 def harmless(text: str) -> str:
@@ -53,3 +58,19 @@ def local_time(seconds: float) -> str:
 def as_json(value: Any, indent: int | None = 2) -> str:
     text = json.dumps(value, indent=indent, ensure_ascii=False, default=str)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def cell(text: str, limit: int | None = WIDTH) -> str:
+    line = " ".join(harmless(text).split())
+    return f"{line[: limit - 1]}…" if limit and len(line) > limit else line
+
+
+def print_table(rows: Sequence[Row], left: int, file: TextIO | None = None) -> None:
+    """The first `left` columns and the last are text; those between are numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *cells, last in rows:
+        padded = (
+            text.ljust(widths[n]) if n < left else text.rjust(widths[n])
+            for n, text in enumerate(cells)
+        )
+        print("  ".join([*padded, last]).rstrip(), file=file)

@@ -11,8 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mastrad.core.errors import MastradError
 from mastrad.runtime import Runtime
-from mastrad.web.bodies import send_json
 from mastrad.web.errors import error_body, status_of
+from mastrad.web.exchange import send_json
 from mastrad.wire import MAX_FRAME
 
 BODY_SECONDS = 120.0

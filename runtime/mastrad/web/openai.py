@@ -8,9 +8,8 @@ import msgspec
 import trio
 from starlette.routing import Route
 
-from mastrad.web.bodies import encode
 from mastrad.web.errors import NoAnswer, unsupported
-from mastrad.web.exchange import Endpoint, Exchange
+from mastrad.web.exchange import Endpoint, Exchange, encode
 from mastrad.web.messages import Message, to_input
 
 _FINISHES = {"stop": "stop", "refusal": "content_filter", "tripwire": "content_filter"}

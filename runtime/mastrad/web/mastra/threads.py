@@ -10,9 +10,8 @@ from starlette.routing import Route
 
 from mastrad.api.threads import MAX_COUNT
 from mastrad.core.convert import Invalid, parse_json
-from mastrad.web.bodies import convert
 from mastrad.web.errors import unsupported
-from mastrad.web.exchange import Endpoint, Exchange
+from mastrad.web.exchange import Endpoint, Exchange, convert
 
 Data = dict[str, Any]
 

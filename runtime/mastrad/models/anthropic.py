@@ -1,0 +1,362 @@
+"""Anthropic's Messages API: builds requests and reads streams, with no I/O."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from mastrad.core.convert import Invalid, parse_json
+from mastrad.core.messages import Ending, Message, Part, ToolResult, Usage
+from mastrad.core.schema import JsonSchema
+from mastrad.models import request as shared
+from mastrad.models import schemas
+from mastrad.models.api import Api, Json, Target
+from mastrad.models.base import ModelRequest
+from mastrad.models.failures import classify
+from mastrad.models.history import Piece, Step, retell
+from mastrad.models.request import IMAGES_AND_PDF
+from mastrad.models.stream import Draft, Reader, cut_short, decoder, gave_up
+
+MAX_TOKENS = 32_000  # the field is required, and every model since Claude 4 allows this much
+ROOM_AFTER_THINKING = 4096
+
+_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_THINKING = ("thinking", "redacted_thinking")
+
+MAX_OPTIONAL, MAX_UNIONS = 24, 16  # past these, Anthropic refuses to compile a schema
+MAX_NODES = 300
+
+_PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+_KEPT = ("type", "enum", "const", "required", "description")
+_NEEDLESS = ("$defs", "definitions", "$schema", "$id", "title", "additionalProperties")
+
+
+def build_body(target: Target, request: ModelRequest) -> Json:
+    options, extra = request.options, shared.provider_options(target, request)
+    wanted = shared.enforceable(target, request)
+    schema = output_schema(wanted) if wanted else None
+    system = _texts(shared.instructions(request, enforced=bool(schema)))
+    messages: list[Json] = []
+    for role, blocks in _turns(target, request):
+        if role == "system":
+            system += blocks
+        elif messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += blocks
+        elif blocks:
+            messages.append({"role": role, "content": blocks})
+
+    budget = 0
+    match extra.get("thinking"):
+        case {"budget_tokens": int(budget)} if _began_without_thinking(messages):
+            del extra["thinking"]  # it cannot be turned on in mid-turn, as after a fallback
+    if cache := extra.setdefault("cache_control", {"type": "ephemeral"}):
+        _mark_for_cache(system, messages, cache)
+    body = shared.given(
+        model=target.id,
+        stream=True,
+        max_tokens=options.max_output_tokens or max(MAX_TOKENS, budget + ROOM_AFTER_THINKING),
+        temperature=options.temperature,
+        top_p=options.top_p,
+        stop_sequences=options.stop,
+        system=system or None,
+        messages=messages,
+    )
+    if request.tools:
+        body["tools"] = [schemas.declare(t, "input_schema", input_schema) for t in request.tools]
+        if choice := options.tool_choice:
+            free = _CHOICES.get(choice)
+            body["tool_choice"] = {"type": free} if free else {"type": "tool", "name": choice}
+    if schema:
+        body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+    return shared.overlay(body, extra)
+
+
+def _turns(target: Target, request: ModelRequest) -> Iterator[tuple[str, list[Json]]]:
+    for said in retell(target, request.messages):
+        match said:
+            case Message():
+                blocks = _blocks(shared.parts_of(said, IMAGES_AND_PDF))
+                yield said.role, blocks or _texts(shared.NO_WORDS if said.role == "user" else "")
+            case Step():
+                yield "assistant", [block for piece in said.pieces for block in _piece(piece)]
+                yield "user", [_result(call.id, result) for call, result in said.results]
+
+
+def _piece(piece: Piece) -> list[Json]:
+    match piece.kind:
+        case "text":
+            return _texts(piece.text)
+        case "call":
+            arguments = msgspec.Raw(piece.text)
+            return [{"type": "tool_use", "id": piece.id, "name": piece.tool, "input": arguments}]
+        case "reasoning" if piece.native["type"] == "thinking":
+            return [{**piece.native, "thinking": piece.text}]
+        case _:
+            return [piece.native]
+
+
+def _result(id: str, result: ToolResult) -> Json:
+    content: str | list[Json] = result.text
+    if result.attachments:
+        content = _texts(result.text) + _blocks(shared.fit(result.attachments, IMAGES_AND_PDF))
+    elif not result.text.strip():
+        content = shared.NO_WORDS
+    block = {"type": "tool_result", "tool_use_id": id, "content": content}
+    return block | {"is_error": True} if result.is_error else block
+
+
+def _texts(text: str) -> list[Json]:
+    """A block of nothing but white space is refused."""
+    return [{"type": "text", "text": text}] if text and not text.isspace() else []
+
+
+def _blocks(parts: Iterable[Part]) -> list[Json]:
+    blocks = []
+    for part in parts:
+        if part.type == "text":
+            blocks += _texts(part.text or "")
+        elif not part.data:
+            blocks.append({"type": "image", "source": {"type": "url", "url": part.url}})
+        else:
+            source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+            kind, title = ("image", None) if part.type == "image" else ("document", part.name)
+            blocks.append(shared.given(type=kind, source=source, title=title))
+    return blocks
+
+
+def _turn_start(messages: list[Json]) -> int:
+    """Where the last message is that is the user's own, and not a tool's results."""
+    for index in reversed(range(len(messages))):
+        message = messages[index]
+        if message["role"] == "user" and message["content"][0]["type"] != "tool_result":
+            return index
+    return 0
+
+
+def _began_without_thinking(messages: list[Json]) -> bool:
+    replies = messages[_turn_start(messages) + 1 :]
+    return bool(replies) and replies[0]["content"][0]["type"] not in _THINKING
+
+
+def _mark_for_cache(system: list[Json], messages: list[Json], cache: Any) -> None:
+    """The request's own `cache_control` follows its end. These two outlast the turn.
+
+    Other threads share the system prompt, and the next turn shares the earlier ones, even when
+    the memory's reminder, which comes after them, has changed.
+    """
+    start = _turn_start(messages)
+    for blocks in system, messages[start - 1]["content"] if start else []:
+        if blocks and blocks[-1]["type"] == "text":
+            blocks[-1]["cache_control"] = cache
+
+
+@schemas.remembered
+def input_schema(schema: JsonSchema) -> JsonSchema:
+    """A parameter with an odd name is refused, but the same thing can be said with a pattern."""
+    schema = schemas.portable(schema)
+    for name in [name for name in schema["properties"] if not _PROPERTY.fullmatch(name)]:
+        pattern = re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", name)
+        schema.setdefault("patternProperties", {})[f"^{pattern}$"] = schema["properties"].pop(name)
+    return schema
+
+
+@schemas.remembered
+def output_schema(schema: JsonSchema) -> JsonSchema | None:
+    """Closed records, with each bound told in words. `None` if that would shut out good answers."""
+    try:
+        return _Closer(schema).close(schema, ())
+    except _Inexpressible:
+        return None
+
+
+class _Inexpressible(Exception):
+    pass
+
+
+class _Closer:
+    def __init__(self, root: JsonSchema) -> None:
+        self._root = root
+        self._optional = self._unions = self._nodes = 0
+
+    def close(self, node: Any, inside: tuple[str, ...]) -> JsonSchema:
+        self._nodes += 1
+        if not isinstance(node, dict) or self._nodes > MAX_NODES or node.get("$ref") in inside:
+            raise _Inexpressible
+        rest = dict(node)
+        if reference := rest.pop("$ref", None):
+            return self.close(schemas.resolve(self._root, reference) | rest, (*inside, reference))
+
+        closed = {key: rest.pop(key) for key in _KEPT if key in rest}
+        kinds = closed.get("type", [])
+        kinds = [kinds] if isinstance(kinds, str) else kinds
+        if members := rest.pop("anyOf", None) or rest.pop("oneOf", None):
+            closed["anyOf"] = [self.close(member, inside) for member in members]
+        elif not kinds and "enum" not in closed and "const" not in closed:
+            raise _Inexpressible
+        if "object" in kinds:
+            if not (fields := rest.pop("properties", None)) or rest.get("additionalProperties"):
+                raise _Inexpressible
+            closed["properties"] = {name: self.close(each, inside) for name, each in fields.items()}
+            closed["additionalProperties"] = False
+            self._optional += len(fields.keys() - closed.get("required", ()))
+        if "array" in kinds:
+            closed["items"] = self.close(rest.pop("items", None), inside)
+        self._unions += bool(members) or len(kinds) > 1
+        if self._optional > MAX_OPTIONAL or self._unions > MAX_UNIONS:
+            raise _Inexpressible
+        if bounds := {key: value for key, value in rest.items() if key not in _NEEDLESS}:
+            words = msgspec.json.encode(bounds).decode()
+            closed["description"] = f"{closed.get('description', '')} {words}".lstrip()
+        return closed
+
+
+class _Details(msgspec.Struct):
+    thinking_tokens: int | None = None
+    ephemeral_1h_input_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_creation: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Message(msgspec.Struct):
+    usage: _Usage | None = None
+
+
+class _Delta(msgspec.Struct):
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    partial_json: str | None = None
+    stop_reason: str | None = None
+
+
+class _Event(msgspec.Struct):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: dict[str, Any] | None = None
+    message: _Message | str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_decode = decoder(_Event)
+
+_ENDINGS: dict[str, Ending] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "compaction": "length",
+    "server_timeout": "length",
+    "refusal": "refusal",
+}
+
+
+class MessagesReader(Reader):
+    api = "anthropic"
+
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._blocks: dict[int, Draft] = {}
+        self._inputs: dict[Draft, list[str]] = {}
+        self._stop_reason: str | None = None
+        self._counts = _Usage()
+
+    def cache_writes(self) -> dict[str, int]:
+        lasting = (self._counts.cache_creation or _Details()).ephemeral_1h_input_tokens
+        return {
+            "cache_write_tokens": self._counts.cache_creation_input_tokens or 0,
+            "cache_write_1h_tokens": lasting or 0,
+        }
+
+    def _usage(self) -> Usage:
+        counts = self._counts
+        cached = counts.cache_read_input_tokens or 0
+        prompt = (counts.input_tokens or 0) + (counts.cache_creation_input_tokens or 0) + cached
+        thinking = (counts.output_tokens_details or _Details()).thinking_tokens or 0
+        return Usage(prompt, counts.output_tokens or 0, cached, thinking)
+
+    def _ending(self) -> Ending:
+        if not self._stop_reason:
+            raise cut_short()
+        if self._stop_reason == "schema_enforcement_failed":
+            raise gave_up(self._stop_reason)
+        self._close_inputs()
+        return _ENDINGS.get(self._stop_reason, "stop")
+
+    def _read(self, data: bytes) -> None:
+        event = _decode(data)
+        if event.type == "content_block_delta" and event.delta:
+            self._extend(event.index, event.delta)
+        elif event.type == "content_block_start" and event.content_block:
+            self._blocks[event.index] = self._start(event.content_block)
+        elif event.type == "message_start" and isinstance(event.message, _Message):
+            self._count(event.message.usage)
+        elif event.type == "message_delta":
+            self._count(event.usage)
+            self._stop_reason = (event.delta and event.delta.stop_reason) or self._stop_reason
+        elif event.type == "message_stop":
+            self.done = True
+        elif event.type == "error" or event.error:
+            raise classify(200, {}, data)
+
+    def _start(self, block: dict[str, Any]) -> Draft:
+        match block:
+            case {"type": "text"}:
+                self._say(draft := self._open("text"), str(block.get("text") or ""))
+            case {"type": "thinking"}:
+                signed = {"type": "thinking", "signature": block.get("signature") or ""}
+                self._say(
+                    draft := self._open("reasoning", signed), str(block.get("thinking") or "")
+                )
+            case {"type": "redacted_thinking"}:
+                draft = self._open("reasoning", block)
+            case {"type": "tool_use"}:
+                draft = self._open("call", {"id": block.get("id")}, str(block.get("name") or ""))
+                if block.get("input"):  # else it is a placeholder, and deltas follow
+                    draft.words.append(msgspec.json.encode(block["input"]).decode())
+            case {"type": str()}:  # the work of a tool that Anthropic runs
+                draft = self._open("opaque", block)
+            case _:
+                raise gave_up("it began a block of no type")
+        return draft
+
+    def _extend(self, index: int, delta: _Delta) -> None:
+        if not (draft := self._blocks.get(index)):
+            raise gave_up("it went on with a block that it had not begun")
+        if draft.kind == "text":
+            self._say(draft, delta.text or "")
+        elif draft.kind == "reasoning":
+            self._say(draft, delta.thinking or "")
+            if delta.signature:
+                draft.native["signature"] = delta.signature
+        elif delta.partial_json:
+            self._inputs.setdefault(draft, []).append(delta.partial_json)
+
+    def _close_inputs(self) -> None:
+        for draft, words in self._inputs.items():
+            if draft.kind == "call":
+                draft.words = words
+            else:
+                with contextlib.suppress(Invalid):
+                    draft.native["input"] = parse_json("".join(words))
+
+    def _count(self, usage: _Usage | None) -> None:
+        """Each count is a running total."""
+        for field in _Usage.__struct_fields__ if usage else ():
+            if (value := getattr(usage, field)) is not None:
+                setattr(self._counts, field, value)
+
+
+# Later versions refuse `temperature` on every model, and fewer gateways know them.
+_VERSION = {"anthropic-version": "2023-06-01"}
+
+API = Api("/messages", build_body, MessagesReader, "x-api-key", _VERSION)

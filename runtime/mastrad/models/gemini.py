@@ -1,0 +1,222 @@
+"""Google's Gemini API: builds requests and reads streams, with no I/O."""
+
+import mimetypes
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from mastrad.core.messages import Ending, Message, Part, ToolResult, Usage
+from mastrad.models import request as shared
+from mastrad.models import schemas
+from mastrad.models.api import Api, Json, Target
+from mastrad.models.base import ModelRequest, Recovery, StaleReasoning
+from mastrad.models.failures import classify
+from mastrad.models.history import Piece, Step, retell
+from mastrad.models.stream import Kind, Reader, cut_short, decoder, gave_up
+
+_READABLE = ("image/png", "image/jpeg", "image/webp", "image/hei", shared.PDF, "audio/", "video/")
+_MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
+
+
+def build_body(target: Target, request: ModelRequest) -> Json:
+    options, schema = request.options, shared.enforceable(target, request)
+    if request.tools and target.id.startswith("gemini-2"):  # which takes tools or a schema
+        schema = None
+    prompt = shared.instructions(request, enforced=bool(schema))
+    system = [{"text": prompt}] if prompt else []
+    contents: list[Json] = []
+    for role, parts in _turns(target, request):
+        last = contents[-1] if contents else None
+        if role == "system":
+            system += parts
+        elif last and last["role"] == role and "functionResponse" not in last["parts"][0]:
+            last["parts"] += parts
+        elif parts:
+            contents.append({"role": role, "parts": parts})
+
+    config = shared.given(
+        temperature=options.temperature,
+        topP=options.top_p,
+        stopSequences=options.stop,
+        maxOutputTokens=options.max_output_tokens,
+        responseMimeType=schema and "application/json",
+        responseJsonSchema=schema,
+    )
+    body = shared.given(
+        systemInstruction={"parts": system} if system else None,
+        generationConfig=config or None,
+        contents=contents,
+    )
+    if request.tools:
+        functions = [schemas.declare(tool, "parametersJsonSchema") for tool in request.tools]
+        body["tools"] = [{"functionDeclarations": functions}]
+        if choice := options.tool_choice:
+            only = {} if choice in _MODES else {"allowedFunctionNames": [choice]}
+            body["toolConfig"] = {
+                "functionCallingConfig": {"mode": _MODES.get(choice, "ANY"), **only}
+            }
+    return shared.overlay(body, shared.provider_options(target, request))
+
+
+def _turns(target: Target, request: ModelRequest) -> Iterator[tuple[str, list[Json]]]:
+    for said in retell(target, request.messages):
+        match said:
+            case Message():
+                parts = [_part(p) for p in shared.parts_of(said, _READABLE) if p.text != ""]
+                role = "model" if said.role == "assistant" else said.role
+                yield role, parts or [{"text": shared.NO_WORDS}]
+            case Step():
+                yield "model", [*_reply(said)]
+                yield "user", [_result(call, result) for call, result in said.results]
+                yield "user", [*map(_part, shared.attached(said, _READABLE))]
+
+
+def _reply(step: Step) -> Iterator[Json]:
+    """Each signature goes back on the part that carried it."""
+    for piece in step.pieces:
+        if piece.kind == "call":
+            signature = piece.native.get("thoughtSignature") if step.own else shared.NO_SIGNATURE
+            call = _naming(piece) | {"args": msgspec.Raw(piece.text)}
+            yield shared.given(functionCall=call, thoughtSignature=signature)
+        elif piece.kind == "opaque":
+            yield piece.native
+        elif piece.text or piece.native:
+            thought = piece.kind == "reasoning" or None
+            yield shared.given(text=piece.text, thought=thought, **piece.native)
+
+
+def _result(call: Piece, result: ToolResult) -> Json:
+    # As text, since Gemini would take a `$ref` in a tool's data for a reference to a part.
+    response = {"error" if result.is_error else "output": result.text}
+    return {"functionResponse": _naming(call) | {"response": response}}
+
+
+def _naming(call: Piece) -> Json:
+    """An id is sent only where Gemini gave one."""
+    return shared.given(name=call.tool, id=call.id if "id" in call.native else None)
+
+
+def _part(part: Part) -> Json:
+    if part.type == "text":
+        return {"text": part.text}
+    if part.data:
+        return {"inlineData": {"mimeType": part.media_type, "data": part.data}}
+    url = part.url or ""
+    media_type = part.media_type or mimetypes.guess_type(url.partition("?")[0])[0] or "image/jpeg"
+    return {"fileData": {"mimeType": media_type, "fileUri": url}}
+
+
+class _Content(msgspec.Struct):
+    parts: list[dict[str, Any]] | None = None
+
+
+class _Candidate(msgspec.Struct, rename="camel"):
+    index: int = 0
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Feedback(msgspec.Struct, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Usage(msgspec.Struct, rename="camel"):
+    prompt_token_count: int | None = None
+    tool_use_prompt_token_count: int | None = None
+    cached_content_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+
+
+class _Chunk(msgspec.Struct, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: _Feedback | None = None
+    usage_metadata: _Usage | None = None
+    error: Any = None
+
+
+_decode = decoder(_Chunk)
+
+_FILTERS = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT")
+_REFUSALS = (
+    *_FILTERS,
+    *(f"IMAGE_{reason}" for reason in _FILTERS),
+    *("LANGUAGE", "BLOCKLIST", "SPII", "ESCALATION", "MODEL_ARMOR"),
+)
+_ENDINGS: dict[str, Ending] = {
+    "STOP": "stop",
+    "MAX_TOKENS": "length",
+    "CONTINUATION": "length",
+    **dict.fromkeys(_REFUSALS, "refusal"),
+}
+
+
+class GeminiReader(Reader):
+    api = "gemini"
+
+    def __init__(self, model: str) -> None:
+        super().__init__(model)
+        self._last: _Candidate | None = None
+        self._blocked = False
+        self._counts = _Usage()
+
+    def _usage(self) -> Usage:
+        counts = self._counts
+        prompt = (counts.prompt_token_count or 0) + (counts.tool_use_prompt_token_count or 0)
+        thoughts = counts.thoughts_token_count or 0
+        output = (counts.candidates_token_count or 0) + thoughts
+        return Usage(prompt, output, counts.cached_content_token_count or 0, thoughts)
+
+    def _ending(self) -> Ending:
+        if self._blocked:
+            return "refusal"
+        if not self._last or not (reason := self._last.finish_reason):
+            raise cut_short()
+        if ending := _ENDINGS.get(reason):
+            return ending
+        if reason == "MISSING_THOUGHT_SIGNATURE":
+            raise StaleReasoning(gave_up(reason).message)
+        recovery = Recovery.FALL_BACK if reason == "PUP_LIMITED_DISABLED" else Recovery.RETRY
+        raise gave_up(f"{reason}. {self._last.finish_message or ''}".strip(), recovery)
+
+    def _read(self, event: bytes) -> None:
+        chunk = _decode(event)
+        if chunk.error:
+            raise classify(200, {}, event)
+        if chunk.usage_metadata and chunk.usage_metadata.prompt_token_count is not None:
+            self._counts = chunk.usage_metadata  # a running total
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            self._blocked = True
+        for candidate in chunk.candidates or ():
+            if candidate.index:
+                continue
+            if candidate.finish_reason:
+                self._last = candidate
+            for part in (candidate.content and candidate.content.parts) or ():
+                self._read_part(part)
+
+    def _read_part(self, part: dict[str, Any]) -> None:
+        signature = part.get("thoughtSignature")
+        signed = {"thoughtSignature": signature} if signature else {}
+        if isinstance(text := part.get("text"), str):
+            kind: Kind = "reasoning" if part.get("thought") else "text"
+            last = self.drafts[-1] if self.drafts else None
+            if last and last.kind == kind and not last.native and not signed:
+                self._say(last, text)
+            elif text or signed:  # a signed part is never merged with another
+                self._say(self._open(kind, signed), text)
+        elif isinstance(call := part.get("functionCall"), dict):
+            tool = str(call.get("name") or "")
+            draft = self._open("call", {"id": call.get("id") or None, **signed}, tool)
+            draft.words.append(msgspec.json.encode(call.get("args") or {}).decode())
+        elif text is not None or call is not None:
+            raise gave_up("it sent a part that is neither text nor a call")
+        elif part:  # an image, or the work of a tool that Google runs
+            self._open("opaque", part)
+
+
+API = Api(
+    "/models/{model}:streamGenerateContent?alt=sse", build_body, GeminiReader, "x-goog-api-key"
+)
