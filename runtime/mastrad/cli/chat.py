@@ -165,8 +165,6 @@ class MarkdownText:
 
 
 def _render(text: str) -> Markdown:
-    markdown = Markdown(
-        "", hyperlinks=False
-    )  # a link's target is shown, not hidden behind its text
+    markdown = Markdown("", hyperlinks=False)  # shows each link's target beside its text
     markdown.parsed = _PARSER.parse(text)
     return markdown

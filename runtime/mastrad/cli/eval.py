@@ -14,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from mastrad.cli.cases import Case, read_cases
 from mastrad.cli.session import session
 from mastrad.cli.terminal import Row, as_json, cell, claim_stdout, complain, print_table
-from mastrad.client import Client
+from mastrad.client import AsyncClient
 from mastrad.core.convert import load
 from mastrad.core.errors import MastradError
 from mastrad.core.results import RunResult
@@ -42,8 +42,7 @@ def evaluate(args: Namespace) -> int:
     )
     with session(args) as client, bar:
         advance = functools.partial(bar.advance, bar.add_task("Cases", total=len(cases)))
-        run = functools.partial(_run_case, client, args.agent)
-        outcomes = trio.run(_run_all, run, cases, args.concurrency, advance)
+        outcomes = trio.run(_run_all, client.as_async(), args, cases, advance)
 
     means = _means(outcomes)
     faults = list(_faults(outcomes, means, args.min_score))
@@ -59,28 +58,26 @@ def evaluate(args: Namespace) -> int:
 
 
 async def _run_all(
-    run: Callable[[Case], Outcome], cases: Sequence[Case], at_once: int, advance: Callable[[], None]
+    client: AsyncClient, args: Namespace, cases: Sequence[Case], advance: Callable[[], None]
 ) -> list[Outcome]:
-    waiting, outcomes, threads = iter(cases), {}, trio.CapacityLimiter(at_once)
+    waiting, outcomes = iter(cases), {}
 
     async def work() -> None:
         for case in waiting:
-            outcomes[case.line] = await trio.to_thread.run_sync(
-                run, case, limiter=threads, abandon_on_cancel=True
-            )
+            outcomes[case.line] = await _run_case(client, args.agent, case)
             advance()
 
-    async with trio.open_nursery() as nursery:
-        for _ in range(at_once):
+    async with client, trio.open_nursery() as nursery:
+        for _ in range(args.concurrency):
             nursery.start_soon(work)
     return [outcomes[case.line] for case in cases]
 
 
-def _run_case(client: Client, agent: str, case: Case) -> Outcome:
+async def _run_case(client: AsyncClient, agent: str, case: Case) -> Outcome:
     given = {name: case.params.get(name) for name in ("input", "expected")}
     outcome = {"line": case.line, "id": case.id, **given}
     try:
-        answer = client.call("scores.evaluate", agent=agent, **case.params)
+        answer = await client.call("scores.evaluate", agent=agent, **case.params)
     except MastradError as error:
         if error.code in _FATAL:
             raise

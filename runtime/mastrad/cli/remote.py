@@ -2,9 +2,8 @@
 
 from argparse import Namespace
 
-from mastrad.cli.terminal import as_json, harmless, local_time, read_stdin
+from mastrad.cli.terminal import as_json, harmless, local_time, read_json
 from mastrad.client import Client
-from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
 
 
@@ -32,20 +31,12 @@ def status(args: Namespace) -> int:
 
 
 def call(args: Namespace) -> int:
-    try:
-        params = parse_json(read_stdin() if args.params == "-" else args.params)
-    except Invalid as invalid:
-        raise _not_an_object(f"{invalid} ") from None
-    if not isinstance(params, dict):
-        raise _not_an_object("")
+    hint = """The params must be one JSON object, such as '{"agent": "weather"}'."""
+    if not isinstance(params := read_json(args.params, "the argument", hint), dict):
+        raise MastradError("invalid_params", hint)
     with Client(args.project, socket=args.socket) as client:
         try:
             print(as_json(client.call(args.method, **params)))
         except MastradError as error:
             raise MastradError(error.code, f"{error.code}: {error.message}") from None
     return 0
-
-
-def _not_an_object(cause: str) -> MastradError:
-    message = f"""{cause}The params must be one JSON object, such as '{{"agent": "weather"}}'."""
-    return MastradError("invalid_params", message)

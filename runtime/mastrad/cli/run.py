@@ -10,7 +10,7 @@ from mastrad.cli.session import session
 from mastrad.cli.terminal import as_json, claim_stdout, harmless, read_stdin
 from mastrad.cli.turn import Display, PlainText
 from mastrad.client import Client
-from mastrad.client.blocking import BlockingStream
+from mastrad.client.remote import BlockingStream
 from mastrad.core.attachments import UNKNOWN_TYPE, Attachment, too_much
 from mastrad.core.convert import converter
 from mastrad.core.errors import MastradError

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, TextIO
 
+from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
 from mastrad.wire import MAX_FRAME
 
@@ -45,6 +46,14 @@ def read_stdin() -> str:
     if len(text) > MAX_FRAME:
         raise MastradError("invalid_params", f"stdin holds over {MAX_FRAME >> 20} MiB. Send less.")
     return text.removesuffix("\n")
+
+
+def read_json(argument: str, what: str, hint: str) -> Any:
+    """Parses an argument as JSON, or stdin if the argument is `-`."""
+    try:
+        return parse_json(read_stdin() if argument == "-" else argument)
+    except Invalid as invalid:
+        raise MastradError("invalid_params", f"{what} is not JSON: {invalid} {hint}") from None
 
 
 def complain(message: str) -> None:

@@ -11,7 +11,7 @@ import attrs
 
 from mastrad.cli.terminal import DIM, RED, as_json, complain, harmless, paint
 from mastrad.client import Client
-from mastrad.client.blocking import BlockingStream
+from mastrad.client.remote import BlockingStream
 from mastrad.core.results import Approval, RunResult
 
 WIDTH = 160

@@ -1,6 +1,5 @@
 """Clients of a daemon, for blocking code and for trio and asyncio."""
 
-from mastrad.client.blocking import Client
-from mastrad.client.remote import AsyncClient
+from mastrad.client.remote import AsyncClient, Client
 
 __all__ = ["AsyncClient", "Client"]

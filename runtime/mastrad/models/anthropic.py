@@ -212,22 +212,8 @@ class _Closer:
         return closed
 
 
-class _Details(msgspec.Struct):
-    thinking_tokens: int | None = None
-    ephemeral_1h_input_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
-    cache_creation: _Details | None = None
-    output_tokens_details: _Details | None = None
-
-
 class _Message(msgspec.Struct):
-    usage: _Usage | None = None
+    usage: Json | None = None
 
 
 class _Delta(msgspec.Struct):
@@ -244,7 +230,7 @@ class _Event(msgspec.Struct):
     delta: _Delta | None = None
     content_block: dict[str, Any] | None = None
     message: _Message | str | None = None
-    usage: _Usage | None = None
+    usage: Json | None = None
     error: Any = None
 
 
@@ -268,21 +254,18 @@ class MessagesReader(Reader):
         self._blocks: dict[int, Draft] = {}
         self._inputs: dict[Draft, list[str]] = {}
         self._stop_reason: str | None = None
-        self._counts = _Usage()
 
     def cache_writes(self) -> dict[str, int]:
-        lasting = (self._counts.cache_creation or _Details()).ephemeral_1h_input_tokens
         return {
-            "cache_write_tokens": self._counts.cache_creation_input_tokens or 0,
-            "cache_write_1h_tokens": lasting or 0,
+            "cache_write_tokens": self._count("cache_creation_input_tokens"),
+            "cache_write_1h_tokens": self._count("cache_creation", "ephemeral_1h_input_tokens"),
         }
 
     def _usage(self) -> Usage:
-        counts = self._counts
-        cached = counts.cache_read_input_tokens or 0
-        prompt = (counts.input_tokens or 0) + (counts.cache_creation_input_tokens or 0) + cached
-        thinking = (counts.output_tokens_details or _Details()).thinking_tokens or 0
-        return Usage(prompt, counts.output_tokens or 0, cached, thinking)
+        cached = self._count("cache_read_input_tokens")
+        prompt = self._count("input_tokens") + self._count("cache_creation_input_tokens") + cached
+        thinking = self._count("output_tokens_details", "thinking_tokens")
+        return Usage(prompt, self._count("output_tokens"), cached, thinking)
 
     def _ending(self) -> Ending:
         if not self._stop_reason:
@@ -299,9 +282,9 @@ class MessagesReader(Reader):
         elif event.type == "content_block_start" and event.content_block:
             self._blocks[event.index] = self._start(event.content_block)
         elif event.type == "message_start" and isinstance(event.message, _Message):
-            self._count(event.message.usage)
+            self._counts |= shared.given(**event.message.usage or {})
         elif event.type == "message_delta":
-            self._count(event.usage)
+            self._counts |= shared.given(**event.usage or {})  # running totals
             self._stop_reason = (event.delta and event.delta.stop_reason) or self._stop_reason
         elif event.type == "message_stop":
             self.done = True
@@ -314,9 +297,8 @@ class MessagesReader(Reader):
                 self._say(draft := self._open("text"), str(block.get("text") or ""))
             case {"type": "thinking"}:
                 signed = {"type": "thinking", "signature": block.get("signature") or ""}
-                self._say(
-                    draft := self._open("reasoning", signed), str(block.get("thinking") or "")
-                )
+                draft = self._open("reasoning", signed)
+                self._say(draft, str(block.get("thinking") or ""))
             case {"type": "redacted_thinking"}:
                 draft = self._open("reasoning", block)
             case {"type": "tool_use"}:
@@ -348,12 +330,6 @@ class MessagesReader(Reader):
             else:
                 with contextlib.suppress(Invalid):
                     draft.native["input"] = parse_json("".join(words))
-
-    def _count(self, usage: _Usage | None) -> None:
-        """Each count is a running total."""
-        for field in _Usage.__struct_fields__ if usage else ():
-            if (value := getattr(usage, field)) is not None:
-                setattr(self._counts, field, value)
 
 
 # Later versions refuse `temperature` on every model, and fewer gateways know them.

@@ -53,9 +53,8 @@ def build_body(target: Target, request: ModelRequest) -> Json:
         body["tools"] = [{"functionDeclarations": functions}]
         if choice := options.tool_choice:
             only = {} if choice in _MODES else {"allowedFunctionNames": [choice]}
-            body["toolConfig"] = {
-                "functionCallingConfig": {"mode": _MODES.get(choice, "ANY"), **only}
-            }
+            calling = {"mode": _MODES.get(choice, "ANY"), **only}
+            body["toolConfig"] = {"functionCallingConfig": calling}
     return shared.overlay(body, shared.provider_options(target, request))
 
 
@@ -118,22 +117,10 @@ class _Candidate(msgspec.Struct, rename="camel"):
     finish_message: str | None = None
 
 
-class _Feedback(msgspec.Struct, rename="camel"):
-    block_reason: str | None = None
-
-
-class _Usage(msgspec.Struct, rename="camel"):
-    prompt_token_count: int | None = None
-    tool_use_prompt_token_count: int | None = None
-    cached_content_token_count: int | None = None
-    candidates_token_count: int | None = None
-    thoughts_token_count: int | None = None
-
-
 class _Chunk(msgspec.Struct, rename="camel"):
     candidates: list[_Candidate] | None = None
-    prompt_feedback: _Feedback | None = None
-    usage_metadata: _Usage | None = None
+    prompt_feedback: Json | None = None
+    usage_metadata: Json | None = None
     error: Any = None
 
 
@@ -160,14 +147,12 @@ class GeminiReader(Reader):
         super().__init__(model)
         self._last: _Candidate | None = None
         self._blocked = False
-        self._counts = _Usage()
 
     def _usage(self) -> Usage:
-        counts = self._counts
-        prompt = (counts.prompt_token_count or 0) + (counts.tool_use_prompt_token_count or 0)
-        thoughts = counts.thoughts_token_count or 0
-        output = (counts.candidates_token_count or 0) + thoughts
-        return Usage(prompt, output, counts.cached_content_token_count or 0, thoughts)
+        prompt = self._count("promptTokenCount") + self._count("toolUsePromptTokenCount")
+        thoughts = self._count("thoughtsTokenCount")
+        output = self._count("candidatesTokenCount") + thoughts
+        return Usage(prompt, output, self._count("cachedContentTokenCount"), thoughts)
 
     def _ending(self) -> Ending:
         if self._blocked:
@@ -185,9 +170,9 @@ class GeminiReader(Reader):
         chunk = _decode(event)
         if chunk.error:
             raise classify(200, {}, event)
-        if chunk.usage_metadata and chunk.usage_metadata.prompt_token_count is not None:
+        if chunk.usage_metadata and chunk.usage_metadata.get("promptTokenCount") is not None:
             self._counts = chunk.usage_metadata  # a running total
-        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+        if chunk.prompt_feedback and chunk.prompt_feedback.get("blockReason"):
             self._blocked = True
         for candidate in chunk.candidates or ():
             if candidate.index:

@@ -125,23 +125,9 @@ class _Choice(msgspec.Struct):
     finish_reason: str | None = None
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
-
-
 class _Chunk(msgspec.Struct):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: Json | None = None
     error: Any = None
     type: Any = None
     object: Any = None
@@ -167,19 +153,16 @@ class ChatReader(Reader):
         self._calls: list[Draft] = []
         self._by_index: dict[int, Draft] = {}
         self._finish: str | None = None
-        self._counts = _Usage()
 
     def cache_writes(self) -> dict[str, int]:
-        details = self._counts.prompt_tokens_details
-        return {"cache_write_tokens": details.cache_write_tokens or 0} if details else {}
+        return {"cache_write_tokens": self._count("prompt_tokens_details", "cache_write_tokens")}
 
     def _usage(self) -> Usage:
-        counts = self._counts
-        prompt = counts.prompt_tokens or 0
-        cached = (counts.prompt_tokens_details or _Details()).cached_tokens or 0
-        reasoning = (counts.completion_tokens_details or _Details()).reasoning_tokens or 0
+        prompt = self._count("prompt_tokens")
+        cached = self._count("prompt_tokens_details", "cached_tokens")
+        reasoning = self._count("completion_tokens_details", "reasoning_tokens")
         # xAI and Gemini leave reasoning out of the completion's count, but not out of the total.
-        output = max(counts.completion_tokens or 0, (counts.total_tokens or 0) - prompt)
+        output = max(self._count("completion_tokens"), self._count("total_tokens") - prompt)
         return Usage(prompt, output, cached, reasoning)
 
     def _ending(self) -> Ending:

@@ -121,28 +121,11 @@ def _part(part: Part) -> Json:
     return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": url}
 
 
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    input_tokens_details: _Details | None = None
-    output_tokens_details: _Details | None = None
-
-
-class _Incomplete(msgspec.Struct):
-    reason: str | None = None
-
-
 class _Response(msgspec.Struct):
     status: str | None = None
     error: Any = None
-    incomplete_details: _Incomplete | None = None
-    usage: _Usage | None = None
+    incomplete_details: Json | None = None
+    usage: Json | None = None
     output: msgspec.Raw = _NULL
 
 
@@ -195,23 +178,20 @@ class ResponsesReader(Reader):
         self._items: dict[tuple[Kind, int | str | None], Draft] = {}
         self._whole: set[Draft] = set()
         self._response: _Response | None = None
-        self._counts = _Usage()
         self._refused = False
 
     def cache_writes(self) -> dict[str, int]:
-        details = self._counts.input_tokens_details
-        return {"cache_write_tokens": details.cache_write_tokens or 0} if details else {}
+        return {"cache_write_tokens": self._count("input_tokens_details", "cache_write_tokens")}
 
     def _usage(self) -> Usage:
-        counts = self._counts
-        cached = (counts.input_tokens_details or _Details()).cached_tokens or 0
-        reasoning = (counts.output_tokens_details or _Details()).reasoning_tokens or 0
-        return Usage(counts.input_tokens or 0, counts.output_tokens or 0, cached, reasoning)
+        cached = self._count("input_tokens_details", "cached_tokens")
+        reasoning = self._count("output_tokens_details", "reasoning_tokens")
+        return Usage(self._count("input_tokens"), self._count("output_tokens"), cached, reasoning)
 
     def _ending(self) -> Ending:
         if not (response := self._response):
             raise cut_short()
-        reason = response.incomplete_details and response.incomplete_details.reason
+        reason = response.incomplete_details and response.incomplete_details.get("reason")
         if self._refused or reason == "content_filter":
             return "refusal"
         if reason or response.status == "incomplete":
@@ -296,7 +276,7 @@ class ResponsesReader(Reader):
             by_id = any(not isinstance(key, int) for _, key in self._items)
             for index, item in enumerate(_decode_output(response.output)):
                 self._complete(item, None if by_id else index)
-        self._response, self._counts, self.done = response, response.usage or _Usage(), True
+        self._response, self._counts, self.done = response, response.usage or {}, True
 
 
 API = Api("/responses", build_body, ResponsesReader, takes_stop=False)

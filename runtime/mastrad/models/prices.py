@@ -1,6 +1,5 @@
 """What a reply cost, by the price list that genai-prices ships with. Nothing is fetched."""
 
-import ipaddress
 import logging
 from collections.abc import Callable, Mapping
 from urllib.parse import urlsplit
@@ -10,6 +9,7 @@ import trio
 from mastrad.core.errors import describe
 from mastrad.core.messages import Usage
 from mastrad.models.providers import Provider
+from mastrad.net.http import is_ip
 
 log = logging.getLogger(__name__)
 
@@ -73,8 +73,5 @@ def _look_up(provider: Provider, model: str) -> Tariff:
 def _is_hosted(base_url: str) -> bool:
     """The list knows providers by their public names, so any other address need not load it."""
     url = urlsplit(base_url)
-    try:
-        ipaddress.ip_address(host := url.hostname or "")
-    except ValueError:
-        return url.scheme == "https" and "." in host
-    return False
+    host = url.hostname or ""
+    return url.scheme == "https" and "." in host and not is_ip(host)

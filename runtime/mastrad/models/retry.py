@@ -28,11 +28,10 @@ async def generate(
         except ModelError as error:
             reason = f"{models[position].name}: {error.message}"
             delay = _delay(error, retries) if retries < max_retries else None
+            may_fall_back = error.recovery in (Recovery.RETRY, Recovery.FALL_BACK)
             if delay is not None:
                 retries += 1
-            elif error.recovery in (Recovery.RETRY, Recovery.FALL_BACK) and position + 1 < len(
-                models
-            ):
+            elif may_fall_back and position + 1 < len(models):
                 given_up.append(reason)
                 position, retries, delay = position + 1, 0, 0.0
             else:

@@ -62,6 +62,7 @@ class Reader(abc.ABC):
         self._events = EventStream()
         self._unframed: bytes | None = b""  # the start of the body, until it proves to be a stream
         self._fresh: list[tuple[Kind, list[str]]] = []
+        self._counts: dict[str, Any] = {}  # the provider's usage object
 
     @abc.abstractmethod
     def _read(self, event: bytes) -> None:
@@ -122,8 +123,14 @@ class Reader(abc.ABC):
             check_json([native, *(call.native for call in calls)])
         except ValueError as error:
             raise _unreadable(error) from None
-        usage = Usage(*(n if 0 <= n < MAX_TOKENS else 0 for n in attrs.astuple(self._usage())))
-        return Reply(self._model, text, reasoning, tuple(calls), finish, usage, native)
+        return Reply(self._model, text, reasoning, tuple(calls), finish, self._usage(), native)
+
+    def _count(self, *path: str) -> int:
+        """Returns the token count at `path` in the usage object; 0 if it is absent or absurd."""
+        value: Any = self._counts
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value if type(value) is int and 0 <= value < MAX_TOKENS else 0
 
     def _open(self, kind: Kind, native: dict[str, Any] | None = None, tool: str = "") -> Draft:
         self.drafts.append(draft := Draft(kind, native or {}, tool))

@@ -8,6 +8,7 @@ import base64
 import collections
 import contextlib
 import functools
+import ipaddress
 import itertools
 import os
 import ssl
@@ -85,6 +86,12 @@ class Route:
             return None
         target = self.url.netloc + ("" if self.url.port else ":443")
         return _head("CONNECT", target, self.url, _credentials(self.proxy)) + b"\r\n"
+
+
+def is_ip(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return bool(ipaddress.ip_address(host))
+    return False
 
 
 def _head(method: str, target: str, url: SplitResult, headers: dict[str, str]) -> bytes:

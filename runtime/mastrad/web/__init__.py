@@ -12,11 +12,12 @@ from mastrad import api
 from mastrad.core.errors import MastradError
 from mastrad.core.events import NullSink
 from mastrad.runtime import Runtime
-from mastrad.web import mastra, openai, rpc
+from mastrad.web import openai, rpc
 from mastrad.web.gate import Gate
+from mastrad.web.mastra import agents, threads
 
 STUDIO = Path(__file__).with_name("studio")
-ROUTES = [*rpc.ROUTES, *openai.ROUTES, *mastra.ROUTES]
+ROUTES = [*rpc.ROUTES, *openai.ROUTES, *agents.ROUTES, *threads.ROUTES]
 
 
 def make_app(runtime: Runtime, token: str) -> ASGIApp:

@@ -1,7 +1,6 @@
 """What every request passes first: its host, origin, token and size."""
 
 import hmac
-import ipaddress
 import re
 
 import attrs
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mastrad.core.errors import MastradError
+from mastrad.net.http import is_ip
 from mastrad.runtime import Runtime
 from mastrad.web.errors import error_body, status_of
 from mastrad.web.exchange import send_json
@@ -77,7 +77,8 @@ class Gate:
         settings = self.runtime.project.settings.http_or_default
         host = headers.get(b"host", b"").decode("latin-1").lower()
         name = (found[1] or found[2]) if (found := _HOST.fullmatch(host)) else ""
-        if name not in ("localhost", settings.host, *settings.allowed_hosts) and not _is_ip(name):
+        # An IP address is safe: only a name can be pointed at this machine by someone else's DNS.
+        if name not in ("localhost", settings.host, *settings.allowed_hosts) and not is_ip(name):
             message = f"the host {host[:100]!r} is not served here."
             raise MastradError("host_forbidden", f"{message} Add it to [http] allowed_hosts.")
         origin = headers.get(b"origin", b"").decode("latin-1")
@@ -129,15 +130,6 @@ class _Body:
         message = await self._receive()
         self._more = message.get("more_body", False)
         return message
-
-
-def _is_ip(name: str) -> bool:
-    """Only a name can be pointed at this machine by somebody else's DNS."""
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
 
 
 def _preflight(headers: dict[bytes, bytes]) -> Headers:
