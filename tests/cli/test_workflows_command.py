@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import pytest
 
-from mastrad.cli.turn import SUSPENDED, conclude
+from mastrad.cli.turn import SUSPENDED, report_outcome
 from mastrad.core.results import RunResult, Waiting
 from tests.support.project import eventually
 
@@ -54,7 +54,7 @@ def test_it_refuses_a_value_together_with_repeat(project):
 def test_it_says_that_the_step_may_have_had_its_effect(capsys):
     waiting = Waiting("0", interrupted=True, name="charge_card")
     args = Namespace(project=None, socket=None, state_dir=None)
-    assert conclude(RunResult("r", "suspended", waiting=(waiting,)), args) == SUSPENDED
+    assert report_outcome(RunResult("r", "suspended", waiting=(waiting,)), args) == SUSPENDED
     said = capsys.readouterr().err
     assert "charge_card was cut short, and may have had its effect" in said
     assert "  mastrad workflows resume r --step 0 --repeat\n" in said

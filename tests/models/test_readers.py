@@ -16,7 +16,7 @@ from mastrad.core.messages import Message, Reply, ToolResult, Usage
 from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.providers import Provider
-from mastrad.models.remote import Stops
+from mastrad.models.remote import StopFilter
 from mastrad.store.rows import read_entry
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection
 
@@ -226,7 +226,7 @@ def test_stop_sequences_cut_the_deltas_where_they_cut_the_text(words, sequences)
         seen.append(event.text)
 
     async def main():
-        stops = Stops(sequences, emit)
+        stops = StopFilter(sequences, emit)
         for word in words:
             await stops.emit(TextDelta(word))
         return await stops.end(Reply("m", text))

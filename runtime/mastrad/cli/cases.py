@@ -18,7 +18,7 @@ from mastrad.project.text import read_text
 MAX_SIZE = 64 << 20
 FIELDS = ("input", "expected", "id", "resource", "context")
 
-_ONE_A_LINE = 'Write one case to a line, such as {"input": "Hello"}.'
+_JSON_LINES_FIX = 'Write one case to a line, such as {"input": "Hello"}.'
 
 Record = tuple[int, list[tuple[str, Any]]]
 """A line's number, and its names and values."""
@@ -29,7 +29,7 @@ class Case:
     line: int
     id: str | None
     params: dict[str, Any]
-    """Of `scores.evaluate`."""
+    """The params of `scores.evaluate`."""
 
 
 @attrs.frozen
@@ -41,7 +41,7 @@ class _Params:
 
 
 def read_cases(path: Path) -> list[Case]:
-    """All of them or an error, so that nothing is spent on a file that is half right."""
+    """Reads every case or raises, so that no tokens are spent on a file with an error in it."""
     if not (read := _READERS.get(path.suffix.lower())):
         fix = f"End its name in one of {', '.join(_READERS)}."
         raise ConfigError(Location(path), "the file's format is not known", fix=fix)
@@ -49,7 +49,7 @@ def read_cases(path: Path) -> list[Case]:
         raise ConfigError(Location(path), "there is no such file", fix="Check its name.")
     cases, unknown = [], dict[str, None]()
     for line, pairs in read(read_text(path, MAX_SIZE), path):
-        unknown |= {name: None for name, _ in pairs if _plain(name) not in FIELDS}
+        unknown |= {name: None for name, _ in pairs if _normalize(name) not in FIELDS}
         cases.append(_case(Location(path, line), pairs))
     if not cases:
         raise ConfigError(Location(path), "the file holds no cases", fix="Add one.")
@@ -61,7 +61,7 @@ def read_cases(path: Path) -> list[Case]:
 def _case(location: Location, pairs: list[tuple[str, Any]]) -> Case:
     fields: dict[str, Any] = {}
     for name, value in pairs:
-        if (name := _plain(name)) in fields:
+        if (name := _normalize(name)) in fields:
             raise ConfigError(location, f"`{name}` is given twice", fix="Keep one of the two.")
         if name in FIELDS:
             fields[name] = value
@@ -79,8 +79,8 @@ def _json_lines(text: str, path: Path) -> Iterator[Record]:
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             location = Location(path, number)
-            if not isinstance(value := _json(line, location, "the line", _ONE_A_LINE), dict):
-                raise ConfigError(location, "the line is not a JSON object", fix=_ONE_A_LINE)
+            if not isinstance(value := _json(line, location, "the line", _JSON_LINES_FIX), dict):
+                raise ConfigError(location, "the line is not a JSON object", fix=_JSON_LINES_FIX)
             yield number, list(value.items())
 
 
@@ -96,7 +96,7 @@ def _table(text: str, path: Path) -> Iterator[Record]:
             if not (name := "".join(header[position : position + 1]).strip()):
                 fix = "Name its column, or put quotes around a text that holds the separator."
                 raise ConfigError(location, f"cell {position + 1} is under no heading", fix=fix)
-            if _plain(name) == "context":
+            if _normalize(name) == "context":
                 pairs.append((name, _json(value, location, "`context`", "Write a JSON object.")))
             else:
                 pairs.append((name, value.strip()))
@@ -104,11 +104,11 @@ def _table(text: str, path: Path) -> Iterator[Record]:
 
 
 def _delimiter(text: str, path: Path) -> str:
-    """The one by which the first row has an `input` column."""
+    """Finds the delimiter that gives the first row an `input` column."""
     first = text.lstrip(" \n\t,;").partition("\n")[0]
     for delimiter in ",;\t":
         cells = next(csv.reader([first], delimiter=delimiter, skipinitialspace=True))
-        if "input" in map(_plain, cells):
+        if "input" in map(_normalize, cells):
             return delimiter
     message = f"the first row, {first[:60]!r}, has no `input` column"
     fix = "Begin with a row of headings, separated by commas, semicolons or tabs: input,expected"
@@ -136,7 +136,7 @@ def _json(text: str, location: Location, what: str, fix: str) -> Any:
         raise ConfigError(location, message, fix=fix) from None
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     return name.strip().lower()
 
 

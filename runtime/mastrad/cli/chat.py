@@ -20,7 +20,7 @@ from mastrad.cli.turn import Display
 from mastrad.client import Client
 from mastrad.core.errors import MastradError, no_memory
 
-SHOWN = 6  # messages of an earlier thread
+RECENT_MESSAGES = 6  # messages of an earlier thread
 
 # rich's own parser takes `List<String>` for HTML, which it then leaves out.
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
@@ -39,8 +39,8 @@ def chat(args: Namespace) -> int:
         conversation = _Conversation(client, args, thread, args.resource)
         _note(f"{agent['name']}. Ctrl-C stops a turn, and Ctrl-D leaves.")
         if args.thread:
-            conversation.go_on()
-        conversation.hold()
+            conversation.resume()
+        conversation.loop()
     if thread:
         _note(f"To go on: {turn.command_line(args, 'chat', args.agent, '--thread', thread)}")
     return 0
@@ -55,10 +55,10 @@ class _Conversation:
     _display: Display = attrs.Factory(lambda: Display(MarkdownText(sys.stdout), sys.stderr))
     # Up-arrow reads the thread, not a file of its own, so that deleting the thread erases it too.
     _history: InMemoryHistory = attrs.Factory(InMemoryHistory)
-    _said: list[dict[str, Any]] = attrs.Factory(list)
+    _messages: list[dict[str, Any]] = attrs.Factory(list)
     """The conversation, for an agent that keeps none."""
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         try:
             earlier = self._client.call("threads.export", thread=self._thread)
         except MastradError as error:
@@ -74,21 +74,21 @@ class _Conversation:
             )
             raise MastradError("thread_forbidden", message)
         self._resource = earlier["resource"]
-        spoken = [
+        texts = [
             m for m in earlier["messages"] if m["role"] != "tool" and type(m["content"]) is str
         ]
-        for message in spoken:
+        for message in texts:
             if message["role"] == "user":
                 self._history.append_string(message["content"])
-        for message in spoken[-SHOWN:]:
+        for message in texts[-RECENT_MESSAGES:]:
             _note(f"{'> ' * (message['role'] == 'user')}{message['content']}")
 
         for waiting in self._client.call("approvals.list", thread=self._thread)[:1]:
             stream = self._client.stream_call("runs.attach", run_id=waiting["run_id"], after=2**62)
             result = turn.follow(self._client, stream, self._display, turn.ask_on_terminal)
-            turn.conclude(result, self._args)
+            turn.report_outcome(result, self._args)
 
-    def hold(self) -> None:
+    def loop(self) -> None:
         prompts = PromptSession[str](history=self._history)
         while True:
             try:
@@ -106,18 +106,18 @@ class _Conversation:
                 complain(error.message)
 
     def _take_turn(self, line: str) -> None:
-        said = [*self._said, {"role": "user", "content": line}]
+        messages = [*self._messages, {"role": "user", "content": line}]
         stream = self._client.stream(
             self._args.agent,
-            said,
+            messages,
             thread=self._thread,
             resource=self._resource,
             context=dict(self._args.context),
         )
         result = turn.follow(self._client, stream, self._display, turn.ask_on_terminal)
-        turn.conclude(result, self._args)
+        turn.report_outcome(result, self._args)
         if result.text and not self._thread:
-            self._said = [*said, {"role": "assistant", "content": result.text}]
+            self._messages = [*messages, {"role": "assistant", "content": result.text}]
 
 
 def _note(text: str) -> None:
@@ -125,6 +125,8 @@ def _note(text: str) -> None:
 
 
 class MarkdownText:
+    """Streams Markdown: finished blocks scroll away, and only the last is redrawn."""
+
     def __init__(self, stream: TextIO) -> None:
         self._console = Console(file=stream)
         self._live: Live | None = None
@@ -143,7 +145,7 @@ class MarkdownText:
             self._live.start()
         self._text += harmless(text)
         if "\n" in text:
-            self._let_go_of_finished_blocks()
+            self._print_finished_blocks()
 
     def end(self) -> None:
         text, self._text = self._text, ""
@@ -152,7 +154,7 @@ class MarkdownText:
             self._live = None
             self._console.print(_render(text))
 
-    def _let_go_of_finished_blocks(self) -> None:
+    def _print_finished_blocks(self) -> None:
         starts = [
             token.map[0] for token in _render(self._text).parsed if token.map and not token.level
         ]

@@ -1,4 +1,4 @@
-"""`eval`: runs a file of cases, scores the answers, and says whether they will do."""
+"""`eval`: runs a file of cases, scores the answers, and says whether they pass."""
 
 import functools
 import statistics
@@ -45,7 +45,7 @@ def evaluate(args: Namespace) -> int:
         outcomes = trio.run(_run_all, client.as_async(), args, cases, advance)
 
     means = _means(outcomes)
-    faults = list(_faults(outcomes, means, args.min_score))
+    faults = list(_failures(outcomes, means, args.min_score))
     if args.json:
         report = {"passed": not faults, "faults": faults, "means": means, "cases": outcomes}
         print(as_json(report), file=stdout)
@@ -83,22 +83,21 @@ async def _run_case(client: AsyncClient, agent: str, case: Case) -> Outcome:
             raise
         return outcome | {"error": error.message, "result": None, "scores": []}
     result = load(RunResult, answer["result"])
-    trouble = "needed an approval" if result.approvals else result.trouble
-    trouble = trouble or (None if answer["scores"] else "was not scored")
-    return outcome | {"error": trouble and f"the run {trouble}", **answer}
+    problem = "needed an approval" if result.approvals else result.trouble
+    problem = problem or (None if answer["scores"] else "was not scored")
+    return outcome | {"error": problem and f"the run {problem}", **answer}
 
 
 def _means(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
-    """Rounded, so that 0.1 and 0.7 are not under 0.4."""
-    marks: dict[str, list[float]] = {}
-    for outcome in outcomes:
-        for score in outcome["scores"]:
-            marks.setdefault(score["scorer"], []).extend([] if score["error"] else [score["score"]])
-    return {key: round(statistics.fmean(each), 9) if each else None for key, each in marks.items()}
+    """Averages each scorer's scores, rounded so that the mean of 0.1 and 0.7 is not under 0.4."""
+    values: dict[str, list[float]] = {}
+    for score in (score for outcome in outcomes for score in outcome["scores"]):
+        values.setdefault(score["scorer"], []).extend([] if score["error"] else [score["score"]])
+    return {key: round(statistics.fmean(each), 9) if each else None for key, each in values.items()}
 
 
-def _faults(
-    outcomes: Sequence[Outcome], means: dict[str, float | None], least: float | None
+def _failures(
+    outcomes: Sequence[Outcome], means: dict[str, float | None], minimum: float | None
 ) -> Iterator[str]:
     of_all = f"of {len(outcomes)} case{'s' * (len(outcomes) > 1)}"
     if failed := [each["error"] for each in outcomes if each["error"]]:
@@ -107,8 +106,8 @@ def _faults(
     for key, mean in means.items():
         if failed := [each["error"] for each in scores if each["scorer"] == key and each["error"]]:
             yield f"scorer {key!r} failed on {len(failed)} {of_all}. The first: {failed[0]}"
-        if least is not None and mean is not None and mean < least:
-            yield f"scorer {key!r} has a mean of {mean:g}, which is under {least:g}."
+        if minimum is not None and mean is not None and mean < minimum:
+            yield f"scorer {key!r} has a mean of {mean:g}, which is under {minimum:g}."
 
 
 def _print_report(
@@ -120,14 +119,14 @@ def _print_report(
 
 
 def _row(outcome: Outcome, keys: Sequence[str]) -> Row:
-    """Its note is what went wrong, or else the reason for its lowest score."""
+    """Builds a case's row. Its note is the error, or else the reason for its lowest score."""
     scores = outcome["scores"]
     shown = {s["scorer"]: "error" if s["error"] else f"{s['score']:.2f}" for s in scores}
     ranked = sorted(scores, key=lambda score: -1 if score["error"] else score["score"])
     notes = (
-        f"{score['scorer']}: {said}"
+        f"{score['scorer']}: {reason}"
         for score in ranked
-        if score["score"] != 1 and (said := score["error"] or score["reason"])
+        if score["score"] != 1 and (reason := score["error"] or score["reason"])
     )
     name = outcome["id"] or outcome["input"]
     return (

@@ -34,7 +34,7 @@ class AgentTools:
         )
 
     async def _agents(self) -> dict[str, dict[str, Any]]:
-        """By tool name, as they are now: a daemon may have reloaded."""
+        """Lists the agents by tool name, anew each time, since a daemon may have reloaded."""
         return {safe_name(f"ask_{a['id']}"): a for a in await self._client.call("agents.list")}
 
     async def _list(self, ctx: ServerRequestContext[Any], params: object) -> types.ListToolsResult:
@@ -58,8 +58,8 @@ class AgentTools:
         if result.approvals:
             return _answer(self._waiting(result), is_error=True)
         if result.trouble:
-            said = f"\nIts last words: {result.text}" if result.text else ""
-            return _answer(f"The agent {result.trouble}{said}", is_error=True)
+            last_text = f"\nIts last words: {result.text}" if result.text else ""
+            return _answer(f"The agent {result.trouble}{last_text}", is_error=True)
         return _answer(result.text if result.object is None else as_json(result.object, None))
 
     async def _run(
@@ -78,13 +78,13 @@ class AgentTools:
         ) as events:
             async for event in events:
                 if event.type == "tool-call":
-                    doing = f"{event.agent} calls {event.tool}"
-                    await ctx.session.report_progress(event.seq, message=doing)
+                    progress = f"{event.agent} calls {event.tool}"
+                    await ctx.session.report_progress(event.seq, message=progress)
         assert events.result
         return events.result
 
     def _waiting(self, result: RunResult) -> str:
-        """The client's model must not be the one to approve, so there is no tool for that."""
+        """Explains how a person can approve. No tool does it, since a model must not approve."""
         lines = ["The agent waits for a person's approval, and goes on once it is given."]
         for approval in result.approvals:
             command = turn.command_line(self._args, "approvals", "approve", approval.approval_id)

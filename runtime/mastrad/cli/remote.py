@@ -17,14 +17,14 @@ def status(args: Namespace) -> int:
     actors = tree["children"]
     width = max(len(actor["name"]) for actor in actors)
     for actor in actors:
-        branch, trunk = ("└─", "  ") if actor is actors[-1] else ("├─", "│ ")
+        branch, indent = ("└─", "  ") if actor is actors[-1] else ("├─", "│ ")
         name, state, error = actor.pop("name"), actor.pop("state"), actor.pop("error")
         failed_at = actor.pop("failed_at")
         facts = " ".join(f"{key}={value}" for key, value in actor.items() if value)
         print(harmless(f"{branch} {name:{width}}  {state}  {facts}".rstrip()))
         if error:
             when = f" at {local_time(failed_at)}" if failed_at else ""
-            print(harmless(f"{trunk}   failed{when}: {error}"))
+            print(harmless(f"{indent}   failed{when}: {error}"))
     for line in (*(f"not ready: {reason}" for reason in tree["not_ready"]), *tree["problems"]):
         print(harmless(line))
     return 0

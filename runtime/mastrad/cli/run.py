@@ -1,4 +1,4 @@
-"""`run` and `approvals`: the commands that carry one run as far as it can go."""
+"""`run` and `approvals`: the commands that follow one run until it ends or waits."""
 
 import sys
 from argparse import Namespace
@@ -21,7 +21,7 @@ from mastrad.core.results import Approval, RunResult
 def run(args: Namespace) -> int:
     prompt = _with_files(_read_prompt(args.prompt), args.attach)
     params = {"thread": args.thread, "resource": args.resource, "context": dict(args.context)}
-    return carry(args, lambda client: client.stream(args.agent, prompt, **params))
+    return follow_run(args, lambda client: client.stream(args.agent, prompt, **params))
 
 
 def approvals(args: Namespace) -> int:
@@ -40,7 +40,7 @@ def approvals(args: Namespace) -> int:
             )
         return client.stream_call("approvals.answer", **answer)
 
-    return carry(args, start)
+    return follow_run(args, start)
 
 
 def _list(args: Namespace) -> int:
@@ -57,7 +57,7 @@ def _list(args: Namespace) -> int:
     return 0
 
 
-def carry(args: Namespace, start: Callable[[Client], BlockingStream]) -> int:
+def follow_run(args: Namespace, start: Callable[[Client], BlockingStream]) -> int:
     stdout = claim_stdout()
     live = stdout.isatty() and not args.json
     # A pipe gets no text until the end, since a retry cannot take it back.
@@ -71,7 +71,7 @@ def carry(args: Namespace, start: Callable[[Client], BlockingStream]) -> int:
             answer = result.text if result.object is None or result.text == result.object else None
             text = as_json(result.object) if answer is None else answer.removesuffix("\n")
             print(harmless(text) if live else text, file=stdout, flush=True)
-    return turn.conclude(result, args)
+    return turn.report_outcome(result, args)
 
 
 def _with_files(prompt: str, paths: Sequence[str] | None) -> str | list[dict[str, Any]]:

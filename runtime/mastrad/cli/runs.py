@@ -50,7 +50,7 @@ def _call(args: Namespace, method: str, **params: Any) -> Any:
 
 def _run_row(run: dict[str, Any]) -> Row:
     started = local_time(run["started_at"])
-    facts = _facts(run, run["finished_at"])
+    facts = _summary_cells(run, run["finished_at"])
     return cell(run["run_id"], limit=None), cell(run["agent"]), started, *facts
 
 
@@ -66,21 +66,21 @@ def _tree_rows(spans: list[dict[str, Any]]) -> Iterator[Row]:
     for span in spans:
         children[span["parent"]].append(span)
 
-    def rows(span: dict[str, Any], branch: str, trunk: str) -> Iterator[Row]:
+    def rows(span: dict[str, Any], branch: str, indent: str) -> Iterator[Row]:
         label = branch + cell(f"{span['kind']} {span['name']}")
         start = _duration(span["started_at"] - spans[0]["started_at"])
-        yield label, start, *_facts(span, span["ended_at"])
+        yield label, start, *_summary_cells(span, span["ended_at"])
         below = children[span["id"]]
         for child in below:
             fork, rest = ("└─ ", "   ") if child is below[-1] else ("├─ ", "│  ")
-            yield from rows(child, trunk + fork, trunk + rest)
+            yield from rows(child, indent + fork, indent + rest)
 
     for root in children[None]:
         yield from rows(root, "", "")
 
 
-def _facts(work: dict[str, Any], ended_at: float | None) -> Row:
-    """The time, the tokens in and out, and the outcome of a run or a span."""
+def _summary_cells(work: dict[str, Any], ended_at: float | None) -> Row:
+    """Formats the time, the tokens in and out, and the outcome of a run or a span."""
     took = _duration(ended_at - work["started_at"]) if ended_at else ""
     tokens = (work["usage"][key] for key in ("input_tokens", "output_tokens"))
     outcome = work["status"]

@@ -11,9 +11,9 @@ from mastrad.core.home import Home
 
 @contextlib.contextmanager
 def session(args: Namespace, *, agents: bool = True) -> Iterator[Client]:
-    """A command that only reads the database needs no `agents`, so a broken project will do."""
+    """Opens a client. Without `agents`, no project code is loaded, so a broken one will do."""
     with Client(args.project, socket=args.socket) as client:
-        if args.socket or _answers(client):
+        if args.socket or _is_reachable(client):
             yield client
             return
     from mastrad.cli.in_process import open_in_process
@@ -22,7 +22,7 @@ def session(args: Namespace, *, agents: bool = True) -> Iterator[Client]:
         yield client
 
 
-def _answers(client: Client) -> bool:
+def _is_reachable(client: Client) -> bool:
     try:
         client.call("daemon.status")
     except MastradError as error:

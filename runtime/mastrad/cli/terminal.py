@@ -22,6 +22,7 @@ Row = Sequence[str]
 
 
 def harmless(text: str) -> str:
+    """Replaces control characters, so that the text cannot drive the terminal."""
     return _CONTROL.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
 
 
@@ -31,7 +32,7 @@ def paint(text: str, style: str, stream: TextIO) -> str:
 
 
 def claim_stdout() -> TextIO:
-    """The real stdout. What tools and their child processes print from now on goes to stderr."""
+    """Returns the real stdout, and sends what tools and child processes print to stderr."""
     real = os.fdopen(os.dup(1), "w", errors="backslashreplace")
     os.dup2(2, 1)
     return real
@@ -75,7 +76,7 @@ def cell(text: str, limit: int | None = WIDTH) -> str:
 
 
 def print_table(rows: Sequence[Row], left: int, file: TextIO | None = None) -> None:
-    """The first `left` columns and the last are text; those between are numbers."""
+    """Prints a table. The first `left` columns and the last align left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *cells, last in rows:
         padded = (

@@ -44,6 +44,8 @@ class PlainText:
 
 @attrs.frozen
 class Display:
+    """Shows the root agent's text as it comes, and a line for each other event."""
+
     answer: Text | None
     notes: TextIO
 
@@ -53,16 +55,16 @@ class Display:
             case {"type": "text-delta", "text": text} if self.answer and text and not depth:
                 self.answer.write(text)
             case {"type": "tool-call", "tool": tool, "args": args}:
-                self._note(depth, f"→ {tool} {_brief(args)}")
+                self._note(depth, f"→ {tool} {_abbreviate(args)}")
             case {"type": "tool-output", "text": text}:
-                self._note(depth, f"  {_brief(text)}")
+                self._note(depth, f"  {_abbreviate(text)}")
             case {"type": "tool-result", "tool": tool, "result": result, "is_error": failed}:
                 mark, style = ("✗", RED) if failed else ("←", DIM)
-                self._note(depth, f"{mark} {tool} {_brief(result)}", style)
+                self._note(depth, f"{mark} {tool} {_abbreviate(result)}", style)
             case {"type": "tripwire", "processor": processor, "reason": reason}:
-                self._note(depth, f"✗ {_brief(processor)}: {_brief(reason)}", RED)
+                self._note(depth, f"✗ {_abbreviate(processor)}: {_abbreviate(reason)}", RED)
             case {"type": "retry", "reason": reason, "model": model, "delay": delay}:
-                self._note(depth, f"↻ {_brief(reason)} Trying {model} in {delay:.1f} s.", RED)
+                self._note(depth, f"↻ {_abbreviate(reason)} Trying {model} in {delay:.1f} s.", RED)
 
     def end_text(self) -> None:
         if self.answer:
@@ -74,14 +76,14 @@ class Display:
             print(paint("  " * depth + line, style, self.notes), file=self.notes, flush=True)
 
 
-def _brief(value: object) -> str:
+def _abbreviate(value: object) -> str:
     text = value if isinstance(value, str) else as_json(value, indent=None)
     line = " ".join(text[: 4 * WIDTH].split())
     return line if len(line) <= WIDTH else f"{line[: WIDTH - 1]}…"
 
 
 def follow(client: Client, stream: BlockingStream, display: Display, ask: Ask | None) -> RunResult:
-    """Ctrl-C cancels the run, and is then raised again."""
+    """Shows a run until it ends or waits. Ctrl-C cancels the run, and is then raised again."""
     run_id = None
     try:
         while True:
@@ -95,7 +97,7 @@ def follow(client: Client, stream: BlockingStream, display: Display, ask: Ask | 
             if not stream.result.approvals or not ask:
                 return stream.result
             run_id, approval = stream.result.run_id, stream.result.approvals[0]
-            approve, reason = _decide(approval, ask)
+            approve, reason = _ask_approval(approval, ask)
             stream = client.stream_call(
                 "approvals.answer", approval_id=approval.approval_id, approve=approve, reason=reason
             )
@@ -110,7 +112,7 @@ def follow(client: Client, stream: BlockingStream, display: Display, ask: Ask | 
         stream.close()
 
 
-def conclude(result: RunResult, args: Namespace) -> int:
+def report_outcome(result: RunResult, args: Namespace) -> int:
     """Says why the run gave no whole answer, if it did not. Returns the exit code."""
     for approval in result.approvals:
         id = approval.approval_id
@@ -137,14 +139,14 @@ def conclude(result: RunResult, args: Namespace) -> int:
 
 
 def command_line(args: Namespace, *words: str) -> str:
-    """A command to paste, which finds the same project and daemon as this one did."""
-    places = {"-C": args.project, "--socket": args.socket, "--state-dir": args.state_dir}
-    options = [word for flag, path in places.items() if path for word in (flag, str(path))]
+    """Builds a command to paste, which finds the same project and daemon as this one did."""
+    locations = {"-C": args.project, "--socket": args.socket, "--state-dir": args.state_dir}
+    options = [word for flag, path in locations.items() if path for word in (flag, str(path))]
     return shlex.join(["mastrad", *words, *options])
 
 
 def describe(approval: Approval) -> str:
-    """With all of the arguments: nobody should approve what they have not seen."""
+    """Describes a call with all its arguments: nobody should approve what they have not seen."""
     return harmless(f"{approval.agent} asks to run {approval.tool} {as_json(approval.args, None)}")
 
 
@@ -156,9 +158,9 @@ def ask_on_terminal(question: str) -> str:
     return line
 
 
-def _decide(approval: Approval, ask: Ask) -> tuple[bool, str | None]:
+def _ask_approval(approval: Approval, ask: Ask) -> tuple[bool, str | None]:
     print(describe(approval), file=sys.stderr)
-    said = ask("Approve? [y/N, or a reason to decline] ").strip()
-    if said.lower() in ("y", "yes"):
+    answer = ask("Approve? [y/N, or a reason to decline] ").strip()
+    if answer.lower() in ("y", "yes"):
         return True, None
-    return False, None if said.lower() in ("", "n", "no") else said
+    return False, None if answer.lower() in ("", "n", "no") else answer

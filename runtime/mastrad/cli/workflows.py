@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from mastrad.cli.run import carry
+from mastrad.cli.run import follow_run
 from mastrad.cli.session import session
 from mastrad.cli.terminal import as_json, harmless, read_json
 from mastrad.core.errors import MastradError
@@ -24,7 +24,7 @@ def workflows(args: Namespace) -> int:
     else:
         params = {"run_id": args.name, "step": args.step}
         params |= {"repeat": True} if args.repeat else {"value": value}
-    return carry(args, lambda client: client.stream_call(f"workflows.{args.action}", **params))
+    return follow_run(args, lambda client: client.stream_call(f"workflows.{args.action}", **params))
 
 
 def _list(args: Namespace) -> int:

@@ -1,4 +1,4 @@
-"""What a caller can do, whether the runtime is behind a socket or in this process."""
+"""The methods that the socket clients and the in-process library share."""
 
 import abc
 from typing import Any, Protocol, Self
@@ -11,7 +11,7 @@ from mastrad.core.schema import Schema
 
 
 class Event(dict[str, Any]):
-    """An event as the socket spells it. Its keys read as attributes too."""
+    """An event as a dict, whose keys can also be read as attributes."""
 
     def __getattr__(self, key: str) -> Any:
         try:
@@ -26,10 +26,10 @@ class Exchange(Protocol):
     result: Any
 
     async def next_event(self) -> dict[str, Any] | None:
-        """`None` once `result` is set."""
+        """Waits for the next event. Returns `None` once `result` is set."""
 
     def close(self) -> None:
-        """Gives the request up, if it is still open. That cancels a run."""
+        """Abandons the request, if it is still open. That cancels a run."""
 
 
 @attrs.define
@@ -47,7 +47,7 @@ class RunStream:
         if self.result is None:
             if event := await self._exchange.next_event():
                 return Event(event)
-            self.result = _typed(self._exchange.result, self._output)
+            self.result = _load_result(self._exchange.result, self._output)
         raise StopAsyncIteration
 
     async def __aenter__(self) -> Self:
@@ -65,7 +65,7 @@ class RunStream:
 
 class Caller(abc.ABC):
     async def call(self, method: str, /, **params: Any) -> Any:
-        """Any method's result, as plain data. Raises `MastradError`."""
+        """Calls any method, and returns plain data. Raises `MastradError`."""
         exchange = self._exchange(method, params)
         while await exchange.next_event():
             pass
@@ -73,12 +73,12 @@ class Caller(abc.ABC):
 
     async def run(self, agent: str, input: Any, *, output: Any = None, **params: Any) -> RunResult:
         """Runs an agent. With `output=SomeClass`, the result's `object` is one of those."""
-        params, shape = _run_params(agent, input, output, params)
-        return _typed(await self.call("agents.run", **params), shape)
+        params, schema = _run_params(agent, input, output, params)
+        return _load_result(await self.call("agents.run", **params), schema)
 
     def stream(self, agent: str, input: Any, *, output: Any = None, **params: Any) -> RunStream:
-        params, shape = _run_params(agent, input, output, params)
-        return RunStream(self._exchange("agents.run", params | {"stream": True}), shape)
+        params, schema = _run_params(agent, input, output, params)
+        return RunStream(self._exchange("agents.run", params | {"stream": True}), schema)
 
     def stream_call(self, method: str, /, **params: Any) -> RunStream:
         """Streams any other method that follows a run, such as `workflows.run`."""
@@ -94,12 +94,12 @@ def _run_params(
 ) -> tuple[dict[str, Any], Schema | None]:
     options = params.get("options") or {}
     source = output or options.get("output_schema")
-    if shape := source and parse(Schema, source):
-        params["options"] = {**options, "output_schema": shape}
-    return {"agent": agent, "input": input, **params}, shape
+    if schema := source and parse(Schema, source):
+        params["options"] = {**options, "output_schema": schema}
+    return {"agent": agent, "input": input, **params}, schema
 
 
-def _typed(data: dict[str, Any], output: Schema | None) -> RunResult:
+def _load_result(data: dict[str, Any], output: Schema | None) -> RunResult:
     result = load(RunResult, data)
     if output and result.object is not None:
         try:

@@ -24,7 +24,7 @@ from mastrad.core.home import Home, StrPath
 from mastrad.core.ids import new_run_id
 from mastrad.core.results import RunResult
 
-RECONNECT = 10.0
+RECONNECT_TIMEOUT = 10.0
 MAX_IDLE = 64
 
 _STARTS_A_RUN = "agents.run", "workflows.run"
@@ -33,14 +33,14 @@ _REPEATABLE = (".get", ".list", ".info", ".status", ".cancel", ".attach", ".answ
 T = TypeVar("T")
 
 
-class _Line:
+class _Connection:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         connected.setblocking(False)
         self.decoder = wire.Decoder(max_frame=2**31)
 
     def is_open(self) -> bool:
-        """An idle line has nothing to read, unless it is the end."""
+        """Checks an idle connection, which is readable only if the daemon has closed it."""
         try:
             self.socket.recv(1)
         except BlockingIOError:
@@ -52,11 +52,11 @@ class _Line:
 
 
 class AsyncClient(Caller):
-    """For trio and asyncio. `project` is any folder in the project: by default, this one."""
+    """The client for trio and asyncio. `project` is any folder in the project."""
 
     def __init__(self, project: StrPath | None = None, *, socket: StrPath | None = None) -> None:
         self._where = Path(socket).absolute() if socket else Home.find(project)
-        self._idle: list[_Line] = []
+        self._idle: list[_Connection] = []
         self._has_connected = False
         self.connect = self._connect
 
@@ -85,27 +85,27 @@ class AsyncClient(Caller):
             params["run_id"] = new_run_id()  # so that asking again cannot run it twice
         return _Exchange(self, method, params)
 
-    async def _take_line(self) -> _Line:
+    async def _acquire(self) -> _Connection:
         with contextlib.suppress(IndexError):
-            while not (line := self._idle.pop()).is_open():
+            while not (connection := self._idle.pop()).is_open():
                 pass
-            return line
-        # A daemon that we have known may be restarting; one that we have not is just absent.
-        deadline = time.monotonic() + RECONNECT
+            return connection
+        # Wait for a daemon that this client has reached before, since it may be restarting.
+        deadline = time.monotonic() + RECONNECT_TIMEOUT
         while True:
             try:
-                return _Line(self.connect())
+                return _Connection(self.connect())
             except OSError as error:
-                patient = self._has_connected or isinstance(error, BlockingIOError)
-                if not patient or time.monotonic() > deadline:
+                may_wait = self._has_connected or isinstance(error, BlockingIOError)
+                if not may_wait or time.monotonic() > deadline:
                     raise self._unreachable(error) from None
             await self._sleep(0.02)
 
-    def _return_line(self, line: _Line) -> None:
+    def _release(self, connection: _Connection) -> None:
         if len(self._idle) < MAX_IDLE:
-            self._idle.append(line)
+            self._idle.append(connection)
         else:
-            line.socket.close()
+            connection.socket.close()
 
     def _connect(self) -> socket.socket:
         where = self._where
@@ -132,10 +132,10 @@ class AsyncClient(Caller):
 class _Exchange:
     def __init__(self, client: AsyncClient, method: str, params: dict[str, Any]) -> None:
         self.result: Any = None
-        self._line: _Line | None = None
+        self._connection: _Connection | None = None
         self._client, self._method = client, method
         self._frames: collections.deque[wire.Frame] = collections.deque()
-        # The second may reach a dying process, whose listening socket can be the last to close.
+        # A retry may reach a dying process, whose listening socket can be the last to close.
         self._attempts = 3 if method.endswith(_REPEATABLE) else 1
         self._request = wire.request(1, method, params)
         self._last: dict[str, Any] | None = None
@@ -155,9 +155,9 @@ class _Exchange:
                 self.close()  # a new connection waits in the socket's queue for the next process
                 self._attempts += 1
                 return await self.next_event()
-            case wire.Response(error=error, result=result) if self._line:
-                self._client._return_line(self._line)
-                self._line, self.result = None, result
+            case wire.Response(error=error, result=result) if self._connection:
+                self._client._release(self._connection)
+                self._connection, self.result = None, result
                 if error:
                     raise error
                 return None
@@ -166,41 +166,41 @@ class _Exchange:
                 raise MastradError("connection_failed", "that socket is not a mastrad daemon's.")
 
     def close(self) -> None:
-        if self._line:
-            self._line.socket.close()
-            self._line = None
+        if self._connection:
+            self._connection.socket.close()
+            self._connection = None
 
     async def _receive(self) -> None:
-        if not self._line and not self._attempts:
+        if not self._connection and not self._attempts:
             message = f"the daemon went away during {self._method}, which may have taken effect."
             raise MastradError("connection_lost", message)
         try:
-            line = self._line or await self._send()
-            await self._client._wait(line.socket, writable=False)
-            if data := line.socket.recv(2**18):
-                self._frames.extend(filter(_is_known, line.decoder.feed(data)))
+            connection = self._connection or await self._send()
+            await self._client._wait(connection.socket, writable=False)
+            if data := connection.socket.recv(2**18):
+                self._frames.extend(filter(_is_known, connection.decoder.feed(data)))
             else:
                 self.close()
         except ConnectionError:
             self.close()
 
-    async def _send(self) -> _Line:
+    async def _send(self) -> _Connection:
         self._attempts -= 1
         if last := self._last:  # go on from there, so that no event comes twice
             location = {"run_id": last["run_id"], "after": last["seq"]}
             self._request = wire.request(1, "runs.attach", location)
-        line = self._line = await self._client._take_line()
+        connection = self._connection = await self._client._acquire()
         unsent = memoryview(self._request)
         while unsent:
             try:
-                unsent = unsent[line.socket.send(unsent) :]
+                unsent = unsent[connection.socket.send(unsent) :]
             except BlockingIOError:
-                await self._client._wait(line.socket, writable=True)
-        return line
+                await self._client._wait(connection.socket, writable=True)
+        return connection
 
 
 def _is_known(frame: wire.Frame) -> bool:
-    """A newer daemon may send other notifications, which this client skips."""
+    """Is false for a notification other than an event, which a newer daemon may send."""
     return not isinstance(frame, wire.Notification) or frame.method == wire.EVENT
 
 
@@ -214,8 +214,8 @@ class BlockingCaller(AsyncClient):
         time.sleep(seconds)
 
 
-def finish(work: Coroutine[Any, Any, T]) -> T:
-    """The value of a coroutine that never suspends."""
+def _run_sync(work: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that never suspends, and returns its value."""
     try:
         work.send(None)
     except StopIteration as stop:
@@ -239,7 +239,7 @@ class BlockingStream:
 
     def __next__(self) -> Event:
         try:
-            return finish(self._stream.__anext__())
+            return _run_sync(self._stream.__anext__())
         except StopAsyncIteration:
             raise StopIteration from None
 
@@ -250,36 +250,36 @@ class BlockingStream:
         self.close()
 
     def close(self) -> None:
-        finish(self._stream.aclose())
+        _run_sync(self._stream.aclose())
 
 
 class Client:
-    """Threads may share one. `project` is any folder in the project: by default, this one."""
+    """The blocking client, which threads may share. `project` is any folder in the project."""
 
     def __init__(self, project: StrPath | None = None, *, socket: StrPath | None = None) -> None:
         self._caller = BlockingCaller(project, socket=socket)
 
     @classmethod
     def through(cls, connect: Callable[[], socket.socket]) -> Self:
-        """A client whose connections come from `connect`."""
+        """Makes a client whose connections come from `connect`."""
         client = cls(socket="this process")
         client._caller.connect = connect
         return client
 
     def as_async(self) -> AsyncClient:
-        """Another client of the same daemon or runtime, for an event loop."""
+        """Makes an async client of the same daemon or runtime."""
         client = AsyncClient(socket="another client's")
         client._where, client._has_connected = self._caller._where, self._caller._has_connected
         client.connect = self._caller.connect
         return client
 
     def call(self, method: str, /, **params: Any) -> Any:
-        """Any method's result, as plain data. Raises `MastradError`."""
-        return finish(self._caller.call(method, **params))
+        """Calls any method, and returns plain data. Raises `MastradError`."""
+        return _run_sync(self._caller.call(method, **params))
 
     def run(self, agent: str, input: Any, *, output: Any = None, **params: Any) -> RunResult:
         """Runs an agent. With `output=SomeClass`, the result's `object` is one of those."""
-        return finish(self._caller.run(agent, input, output=output, **params))
+        return _run_sync(self._caller.run(agent, input, output=output, **params))
 
     def stream(
         self, agent: str, input: Any, *, output: Any = None, **params: Any
@@ -297,4 +297,4 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        finish(self._caller.aclose())
+        _run_sync(self._caller.aclose())

@@ -64,24 +64,24 @@ class Http:
 
 @contextlib.contextmanager
 def open_http(
-    project: Project, asked: Address | None, inherited: int | None, *, dev: bool
+    project: Project, address: Address | None, inherited: int | None, *, dev: bool
 ) -> Iterator[Http | None]:
-    with contextlib.ExitStack() as held:
-        kept = held.enter_context(socket.socket(fileno=inherited)) if inherited else None
-        if _is_wanted(project, asked, dev):
+    with contextlib.ExitStack() as stack:
+        reused = stack.enter_context(socket.socket(fileno=inherited)) if inherited else None
+        if _is_enabled(project, address, dev):
             for module in _MODULES:
                 require_extra("http", module, "serving HTTP")
             settings = project.settings.http_or_default
-            host, port = asked or (settings.host, settings.port)
-            listener = kept or held.enter_context(_listen(host, port, dev))
+            host, port = address or (settings.host, settings.port)
+            listener = reused or stack.enter_context(_listen(host, port, dev))
             yield Http(listener, *_token(project.home))
         else:
-            held.close()
+            stack.close()
             yield None
 
 
-def _is_wanted(project: Project, asked: Address | None, dev: bool) -> bool:
-    if asked:
+def _is_enabled(project: Project, address: Address | None, dev: bool) -> bool:
+    if address:
         return True
     if project.settings.http:
         return project.settings.http.enabled
@@ -105,7 +105,7 @@ def _listen(host: str, port: int | None, dev: bool) -> socket.socket:
 
 
 def _token(home: Home) -> tuple[str, str]:
-    """The token, and where a user finds it."""
+    """Reads or creates the token. Returns it, and where a user can find it."""
     token, source = os.environ.get(TOKEN_VARIABLE, "").strip(), f"${TOKEN_VARIABLE}"
     if not token:
         path = home.state / "token"

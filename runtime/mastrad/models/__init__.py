@@ -1,1 +1,1 @@
-"""Models: what one is, how to reach it, and what to do when it fails."""
+"""Models and embedders: their interfaces, the providers' APIs, retries and prices."""

@@ -15,12 +15,12 @@ from mastrad.models import schemas
 from mastrad.models.api import Api, Json, Target
 from mastrad.models.base import ModelRequest
 from mastrad.models.failures import classify
-from mastrad.models.history import Piece, Step, retell
+from mastrad.models.history import Piece, Step, history_for
 from mastrad.models.request import IMAGES_AND_PDF
-from mastrad.models.stream import Draft, Reader, cut_short, decoder, gave_up
+from mastrad.models.stream import Draft, Reader, decoder, provider_error, truncated
 
 MAX_TOKENS = 32_000  # the field is required, and every model since Claude 4 allows this much
-ROOM_AFTER_THINKING = 4096
+ANSWER_TOKENS = 4096
 
 _CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _THINKING = ("thinking", "redacted_thinking")
@@ -30,12 +30,12 @@ MAX_NODES = 300
 
 _PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _KEPT = ("type", "enum", "const", "required", "description")
-_NEEDLESS = ("$defs", "definitions", "$schema", "$id", "title", "additionalProperties")
+_DROPPED = ("$defs", "definitions", "$schema", "$id", "title", "additionalProperties")
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
     options, extra = request.options, shared.provider_options(target, request)
-    wanted = shared.enforceable(target, request)
+    wanted = shared.enforced_schema(target, request)
     schema = output_schema(wanted) if wanted else None
     system = _texts(shared.instructions(request, enforced=bool(schema)))
     messages: list[Json] = []
@@ -53,10 +53,10 @@ def build_body(target: Target, request: ModelRequest) -> Json:
             del extra["thinking"]  # it cannot be turned on in mid-turn, as after a fallback
     if cache := extra.setdefault("cache_control", {"type": "ephemeral"}):
         _mark_for_cache(system, messages, cache)
-    body = shared.given(
+    body = shared.drop_none(
         model=target.id,
         stream=True,
-        max_tokens=options.max_output_tokens or max(MAX_TOKENS, budget + ROOM_AFTER_THINKING),
+        max_tokens=options.max_output_tokens or max(MAX_TOKENS, budget + ANSWER_TOKENS),
         temperature=options.temperature,
         top_p=options.top_p,
         stop_sequences=options.stop,
@@ -74,14 +74,15 @@ def build_body(target: Target, request: ModelRequest) -> Json:
 
 
 def _turns(target: Target, request: ModelRequest) -> Iterator[tuple[str, list[Json]]]:
-    for said in retell(target, request.messages):
-        match said:
+    for message in history_for(target, request.messages):
+        match message:
             case Message():
-                blocks = _blocks(shared.parts_of(said, IMAGES_AND_PDF))
-                yield said.role, blocks or _texts(shared.NO_WORDS if said.role == "user" else "")
+                blocks = _blocks(shared.parts_of(message, IMAGES_AND_PDF))
+                filler = shared.EMPTY_TEXT if message.role == "user" else ""
+                yield message.role, blocks or _texts(filler)
             case Step():
-                yield "assistant", [block for piece in said.pieces for block in _piece(piece)]
-                yield "user", [_result(call.id, result) for call, result in said.results]
+                yield "assistant", [block for piece in message.pieces for block in _piece(piece)]
+                yield "user", [_result(call.id, result) for call, result in message.results]
 
 
 def _piece(piece: Piece) -> list[Json]:
@@ -100,15 +101,15 @@ def _piece(piece: Piece) -> list[Json]:
 def _result(id: str, result: ToolResult) -> Json:
     content: str | list[Json] = result.text
     if result.attachments:
-        content = _texts(result.text) + _blocks(shared.fit(result.attachments, IMAGES_AND_PDF))
+        content = _texts(result.text) + _blocks(shared.adapt(result.attachments, IMAGES_AND_PDF))
     elif not result.text.strip():
-        content = shared.NO_WORDS
+        content = shared.EMPTY_TEXT
     block = {"type": "tool_result", "tool_use_id": id, "content": content}
     return block | {"is_error": True} if result.is_error else block
 
 
 def _texts(text: str) -> list[Json]:
-    """A block of nothing but white space is refused."""
+    """Makes a text block, or none for white space, which the API refuses."""
     return [{"type": "text", "text": text}] if text and not text.isspace() else []
 
 
@@ -122,12 +123,12 @@ def _blocks(parts: Iterable[Part]) -> list[Json]:
         else:
             source = {"type": "base64", "media_type": part.media_type, "data": part.data}
             kind, title = ("image", None) if part.type == "image" else ("document", part.name)
-            blocks.append(shared.given(type=kind, source=source, title=title))
+            blocks.append(shared.drop_none(type=kind, source=source, title=title))
     return blocks
 
 
 def _turn_start(messages: list[Json]) -> int:
-    """Where the last message is that is the user's own, and not a tool's results."""
+    """Finds the last user message that is not a list of tool results."""
     for index in reversed(range(len(messages))):
         message = messages[index]
         if message["role"] == "user" and message["content"][0]["type"] != "tool_result":
@@ -141,10 +142,10 @@ def _began_without_thinking(messages: list[Json]) -> bool:
 
 
 def _mark_for_cache(system: list[Json], messages: list[Json], cache: Any) -> None:
-    """The request's own `cache_control` follows its end. These two outlast the turn.
+    """Adds cache breakpoints after the system prompt and after the earlier turns.
 
-    Other threads share the system prompt, and the next turn shares the earlier ones, even when
-    the memory's reminder, which comes after them, has changed.
+    The request's own `cache_control` marks only its end. Other threads share the system prompt,
+    and the next turn shares the earlier ones, even if the memory's reminder after them changes.
     """
     start = _turn_start(messages)
     for blocks in system, messages[start - 1]["content"] if start else []:
@@ -152,9 +153,9 @@ def _mark_for_cache(system: list[Json], messages: list[Json], cache: Any) -> Non
             blocks[-1]["cache_control"] = cache
 
 
-@schemas.remembered
+@schemas.cached_rewrite
 def input_schema(schema: JsonSchema) -> JsonSchema:
-    """A parameter with an odd name is refused, but the same thing can be said with a pattern."""
+    """Moves each parameter whose name the API refuses into `patternProperties`."""
     schema = schemas.portable(schema)
     for name in [name for name in schema["properties"] if not _PROPERTY.fullmatch(name)]:
         pattern = re.sub(r"[][\\^$.|?*+(){}]", r"\\\g<0>", name)
@@ -162,11 +163,11 @@ def input_schema(schema: JsonSchema) -> JsonSchema:
     return schema
 
 
-@schemas.remembered
+@schemas.cached_rewrite
 def output_schema(schema: JsonSchema) -> JsonSchema | None:
-    """Closed records, with each bound told in words. `None` if that would shut out good answers."""
+    """Closes objects and moves bounds into descriptions. `None` if that rejects valid answers."""
     try:
-        return _Closer(schema).close(schema, ())
+        return _StrictSchema(schema).close(schema, ())
     except _Inexpressible:
         return None
 
@@ -175,7 +176,7 @@ class _Inexpressible(Exception):
     pass
 
 
-class _Closer:
+class _StrictSchema:
     def __init__(self, root: JsonSchema) -> None:
         self._root = root
         self._optional = self._unions = self._nodes = 0
@@ -206,9 +207,9 @@ class _Closer:
         self._unions += bool(members) or len(kinds) > 1
         if self._optional > MAX_OPTIONAL or self._unions > MAX_UNIONS:
             raise _Inexpressible
-        if bounds := {key: value for key, value in rest.items() if key not in _NEEDLESS}:
-            words = msgspec.json.encode(bounds).decode()
-            closed["description"] = f"{closed.get('description', '')} {words}".lstrip()
+        if bounds := {key: value for key, value in rest.items() if key not in _DROPPED}:
+            note = msgspec.json.encode(bounds).decode()
+            closed["description"] = f"{closed.get('description', '')} {note}".lstrip()
         return closed
 
 
@@ -236,7 +237,7 @@ class _Event(msgspec.Struct):
 
 _decode = decoder(_Event)
 
-_ENDINGS: dict[str, Ending] = {
+_FINISH_REASONS: dict[str, Ending] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "pause_turn": "length",
@@ -267,13 +268,13 @@ class MessagesReader(Reader):
         thinking = self._count("output_tokens_details", "thinking_tokens")
         return Usage(prompt, self._count("output_tokens"), cached, thinking)
 
-    def _ending(self) -> Ending:
+    def _finish_reason(self) -> Ending:
         if not self._stop_reason:
-            raise cut_short()
+            raise truncated()
         if self._stop_reason == "schema_enforcement_failed":
-            raise gave_up(self._stop_reason)
+            raise provider_error(self._stop_reason)
         self._close_inputs()
-        return _ENDINGS.get(self._stop_reason, "stop")
+        return _FINISH_REASONS.get(self._stop_reason, "stop")
 
     def _read(self, data: bytes) -> None:
         event = _decode(data)
@@ -282,9 +283,9 @@ class MessagesReader(Reader):
         elif event.type == "content_block_start" and event.content_block:
             self._blocks[event.index] = self._start(event.content_block)
         elif event.type == "message_start" and isinstance(event.message, _Message):
-            self._counts |= shared.given(**event.message.usage or {})
+            self._counts |= shared.drop_none(**event.message.usage or {})
         elif event.type == "message_delta":
-            self._counts |= shared.given(**event.usage or {})  # running totals
+            self._counts |= shared.drop_none(**event.usage or {})  # running totals
             self._stop_reason = (event.delta and event.delta.stop_reason) or self._stop_reason
         elif event.type == "message_stop":
             self.done = True
@@ -294,42 +295,42 @@ class MessagesReader(Reader):
     def _start(self, block: dict[str, Any]) -> Draft:
         match block:
             case {"type": "text"}:
-                self._say(draft := self._open("text"), str(block.get("text") or ""))
+                self._append(draft := self._open("text"), str(block.get("text") or ""))
             case {"type": "thinking"}:
                 signed = {"type": "thinking", "signature": block.get("signature") or ""}
                 draft = self._open("reasoning", signed)
-                self._say(draft, str(block.get("thinking") or ""))
+                self._append(draft, str(block.get("thinking") or ""))
             case {"type": "redacted_thinking"}:
                 draft = self._open("reasoning", block)
             case {"type": "tool_use"}:
                 draft = self._open("call", {"id": block.get("id")}, str(block.get("name") or ""))
                 if block.get("input"):  # else it is a placeholder, and deltas follow
-                    draft.words.append(msgspec.json.encode(block["input"]).decode())
+                    draft.chunks.append(msgspec.json.encode(block["input"]).decode())
             case {"type": str()}:  # the work of a tool that Anthropic runs
                 draft = self._open("opaque", block)
             case _:
-                raise gave_up("it began a block of no type")
+                raise provider_error("it began a block of no type")
         return draft
 
     def _extend(self, index: int, delta: _Delta) -> None:
         if not (draft := self._blocks.get(index)):
-            raise gave_up("it went on with a block that it had not begun")
+            raise provider_error("it continued a block that it had not begun")
         if draft.kind == "text":
-            self._say(draft, delta.text or "")
+            self._append(draft, delta.text or "")
         elif draft.kind == "reasoning":
-            self._say(draft, delta.thinking or "")
+            self._append(draft, delta.thinking or "")
             if delta.signature:
                 draft.native["signature"] = delta.signature
         elif delta.partial_json:
             self._inputs.setdefault(draft, []).append(delta.partial_json)
 
     def _close_inputs(self) -> None:
-        for draft, words in self._inputs.items():
+        for draft, chunks in self._inputs.items():
             if draft.kind == "call":
-                draft.words = words
+                draft.chunks = chunks
             else:
                 with contextlib.suppress(Invalid):
-                    draft.native["input"] = parse_json("".join(words))
+                    draft.native["input"] = parse_json("".join(chunks))
 
 
 # Later versions refuse `temperature` on every model, and fewer gateways know them.

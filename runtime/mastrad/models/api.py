@@ -1,4 +1,4 @@
-"""What a wire API is: a way to spell a request and to read a stream, with no I/O."""
+"""The interface of a provider API: how to build a request and read a stream, with no I/O."""
 
 import importlib
 from collections.abc import Callable, Collection, Mapping
@@ -39,6 +39,6 @@ class Api:
 
 
 def api_of(provider: Provider) -> Api:
-    """Each API is the package of its name, and is imported only when it is used."""
+    """Imports the module that is named after the provider's API, so that no other is loaded."""
     api: Api = importlib.import_module(f"mastrad.models.{provider.api.replace('-', '_')}").API
     return api

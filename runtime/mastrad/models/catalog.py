@@ -1,9 +1,10 @@
-"""From the name of a model, or an alias, to the model."""
+"""Resolves a model's name or alias to the model."""
 
 import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Self
 
 import attrs
 import trio
@@ -21,7 +22,7 @@ from mastrad.net.http import Pool
 log = logging.getLogger(__name__)
 
 LOCAL = "local"
-MAX_KEPT = 1000  # a function may choose among any number of names
+MAX_CACHED = 1000  # a function may choose among any number of names
 
 
 @attrs.frozen(eq=False)
@@ -32,9 +33,7 @@ class Catalog:
     aliases: Mapping[str, tuple[str, ...]]
 
     @classmethod
-    def of(
-        cls, providers: Mapping[str, Provider], aliases: Mapping[str, tuple[str, ...]]
-    ) -> "Catalog":
+    def of(cls, providers: Mapping[str, Provider], aliases: Mapping[str, tuple[str, ...]]) -> Self:
         known = dict(WELL_KNOWN)
         if url := os.environ.get("OPENAI_BASE_URL"):
             # It mostly names a compatible server, and few of those have the Responses API.
@@ -55,12 +54,12 @@ class Catalog:
         raise UnknownModel(fault, f"{hint} {fix} in mastra.toml.")
 
     def missing_variables(self, name: str) -> str | None:
-        """The variables of which one must be set before `name` can answer, if none is."""
+        """Names the API key variables that `name` could use, if none of them is set."""
         keys = [self._missing_variable(entry) for entry in self.aliases.get(name, (name,))]
         return " or ".join(dict.fromkeys(filter(None, keys))) if all(keys) else None
 
     def choose(self, name: str) -> str:
-        """The first entry of an alias whose key is set."""
+        """Resolves an alias to its first entry whose key is set."""
         self.check(name)
         if variables := self.missing_variables(name):
             raise missing_key(variables)
@@ -83,14 +82,14 @@ class UnknownModel(MastradError):
 
 @attrs.define
 class Models:
-    """Makes each model once."""
+    """Creates and caches models."""
 
     root: Path
     supervisor: Supervisor
     pool: Pool
     stand_in: Model | None = None
     """Answers in place of every model, in users' tests."""
-    _made: dict[tuple[str, Catalog], Model] = attrs.Factory(dict)
+    _cache: dict[tuple[str, Catalog], Model] = attrs.Factory(dict)
     _onnx: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(1))
 
     def get(self, name: str | Model, catalog: Catalog) -> Model:
@@ -98,14 +97,14 @@ class Models:
             return self.stand_in
         if not isinstance(name, str):
             return name
-        if (name, catalog) not in self._made:
-            if len(self._made) >= MAX_KEPT:
-                self._made.clear()
+        if (name, catalog) not in self._cache:
+            if len(self._cache) >= MAX_CACHED:
+                self._cache.clear()
             try:
-                self._made[name, catalog] = self._make(catalog.choose(name), catalog)
+                self._cache[name, catalog] = self._make(catalog.choose(name), catalog)
             except ModelError as error:
-                return _Unusable(name, error)
-        return self._made[name, catalog]
+                return _FailingModel(name, error)
+        return self._cache[name, catalog]
 
     def embedder(self, name: str, catalog: Catalog) -> Embedder:
         from mastrad.models.embedders import LocalEmbedder, RemoteEmbedder
@@ -124,8 +123,8 @@ class Models:
 
 
 @attrs.frozen
-class _Unusable:
-    """Fails only when it is asked, so that a fallback list can pass it by."""
+class _FailingModel:
+    """Fails only when it is called, so that a fallback list can skip it."""
 
     name: str
     error: ModelError

@@ -43,14 +43,14 @@ class RemoteEmbedder:
             route, vectors = Route.to(self.provider.base_url, path), []
             for batch in _batches(texts):
                 with trio.fail_after(TIMEOUT):
-                    vectors += await self._ask(route, batch)
+                    vectors += await self._request(route, batch)
         except trio.TooSlowError:
             raise _failed(f"no answer within {TIMEOUT:g} s.") from None
         except HttpError as error:
             raise model_error(error) from None
         return vectors
 
-    async def _ask(self, route: Route, texts: Sequence[str]) -> list[bytes]:
+    async def _request(self, route: Route, texts: Sequence[str]) -> list[bytes]:
         headers, secrets = self.provider.sign(self.provider.key(), "authorization")
         body = msgspec.json.encode({"model": self.name.partition("/")[2], "input": texts})
         async with self.pool.post(route, route.post(headers), body) as response:
@@ -60,7 +60,7 @@ class RemoteEmbedder:
         with contextlib.suppress(ValueError):
             rows = sorted(msgspec.json.decode(data, type=_Vectors).data, key=lambda row: row.index)
             if len(rows) == len(texts):
-                return _units([row.embedding for row in rows])
+                return _normalize([row.embedding for row in rows])
         raise _failed("the answer is not one embedding for each text.")
 
 
@@ -68,13 +68,13 @@ class RemoteEmbedder:
 class LocalEmbedder:
     name: str
     root: Path
-    _one_at_a_time: trio.CapacityLimiter
+    _limiter: trio.CapacityLimiter
 
     async def embed(self, texts: Sequence[str]) -> list[bytes]:
         require_extra("local", "onnxruntime", "the embedded embedder")
         try:
             return await trio.to_thread.run_sync(
-                self._embed, texts, limiter=self._one_at_a_time, abandon_on_cancel=True
+                self._embed, texts, limiter=self._limiter, abandon_on_cancel=True
             )
         except Exception as error:  # the hub's, the tokenizer's or ONNX's
             fix = "It must be a repository or a folder with tokenizer.json and onnx/model.onnx."
@@ -89,11 +89,11 @@ class LocalEmbedder:
             encoded = tokenizer.encode_batch(list(batch))
             mask = np.array([each.attention_mask for each in encoded], np.int64)
             ids = np.array([each.ids for each in encoded], np.int64)
-            given = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
+            inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
             tokens = session.run(
-                None, {each.name: given[each.name] for each in session.get_inputs()}
+                None, {each.name: inputs[each.name] for each in session.get_inputs()}
             )
-            vectors += _units((tokens[0] * mask[..., None]).sum(axis=1))
+            vectors += _normalize((tokens[0] * mask[..., None]).sum(axis=1))
         return vectors
 
 
@@ -121,7 +121,7 @@ def _batches(texts: Sequence[str]) -> list[Sequence[str]]:
     return [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
 
 
-def _units(vectors: Any) -> list[bytes]:
+def _normalize(vectors: Any) -> list[bytes]:
     import numpy as np
 
     matrix = np.asarray(vectors, np.float32)

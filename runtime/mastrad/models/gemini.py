@@ -12,15 +12,15 @@ from mastrad.models import schemas
 from mastrad.models.api import Api, Json, Target
 from mastrad.models.base import ModelRequest, Recovery, StaleReasoning
 from mastrad.models.failures import classify
-from mastrad.models.history import Piece, Step, retell
-from mastrad.models.stream import Kind, Reader, cut_short, decoder, gave_up
+from mastrad.models.history import Piece, Step, history_for
+from mastrad.models.stream import Kind, Reader, decoder, provider_error, truncated
 
 _READABLE = ("image/png", "image/jpeg", "image/webp", "image/hei", shared.PDF, "audio/", "video/")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, schema = request.options, shared.enforceable(target, request)
+    options, schema = request.options, shared.enforced_schema(target, request)
     if request.tools and target.id.startswith("gemini-2"):  # which takes tools or a schema
         schema = None
     prompt = shared.instructions(request, enforced=bool(schema))
@@ -35,7 +35,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
         elif parts:
             contents.append({"role": role, "parts": parts})
 
-    config = shared.given(
+    config = shared.drop_none(
         temperature=options.temperature,
         topP=options.top_p,
         stopSequences=options.stop,
@@ -43,7 +43,7 @@ def build_body(target: Target, request: ModelRequest) -> Json:
         responseMimeType=schema and "application/json",
         responseJsonSchema=schema,
     )
-    body = shared.given(
+    body = shared.drop_none(
         systemInstruction={"parts": system} if system else None,
         generationConfig=config or None,
         contents=contents,
@@ -59,41 +59,41 @@ def build_body(target: Target, request: ModelRequest) -> Json:
 
 
 def _turns(target: Target, request: ModelRequest) -> Iterator[tuple[str, list[Json]]]:
-    for said in retell(target, request.messages):
-        match said:
+    for message in history_for(target, request.messages):
+        match message:
             case Message():
-                parts = [_part(p) for p in shared.parts_of(said, _READABLE) if p.text != ""]
-                role = "model" if said.role == "assistant" else said.role
-                yield role, parts or [{"text": shared.NO_WORDS}]
+                parts = [_part(p) for p in shared.parts_of(message, _READABLE) if p.text != ""]
+                role = "model" if message.role == "assistant" else message.role
+                yield role, parts or [{"text": shared.EMPTY_TEXT}]
             case Step():
-                yield "model", [*_reply(said)]
-                yield "user", [_result(call, result) for call, result in said.results]
-                yield "user", [*map(_part, shared.attached(said, _READABLE))]
+                yield "model", [*_reply(message)]
+                yield "user", [_result(call, result) for call, result in message.results]
+                yield "user", [*map(_part, shared.tool_attachments(message, _READABLE))]
 
 
 def _reply(step: Step) -> Iterator[Json]:
-    """Each signature goes back on the part that carried it."""
+    """Builds a reply's parts, with each signature on the part that carried it."""
     for piece in step.pieces:
         if piece.kind == "call":
             signature = piece.native.get("thoughtSignature") if step.own else shared.NO_SIGNATURE
-            call = _naming(piece) | {"args": msgspec.Raw(piece.text)}
-            yield shared.given(functionCall=call, thoughtSignature=signature)
+            call = _call_identity(piece) | {"args": msgspec.Raw(piece.text)}
+            yield shared.drop_none(functionCall=call, thoughtSignature=signature)
         elif piece.kind == "opaque":
             yield piece.native
         elif piece.text or piece.native:
             thought = piece.kind == "reasoning" or None
-            yield shared.given(text=piece.text, thought=thought, **piece.native)
+            yield shared.drop_none(text=piece.text, thought=thought, **piece.native)
 
 
 def _result(call: Piece, result: ToolResult) -> Json:
     # As text, since Gemini would take a `$ref` in a tool's data for a reference to a part.
     response = {"error" if result.is_error else "output": result.text}
-    return {"functionResponse": _naming(call) | {"response": response}}
+    return {"functionResponse": _call_identity(call) | {"response": response}}
 
 
-def _naming(call: Piece) -> Json:
-    """An id is sent only where Gemini gave one."""
-    return shared.given(name=call.tool, id=call.id if "id" in call.native else None)
+def _call_identity(call: Piece) -> Json:
+    """Names a call, with its id only if Gemini gave one."""
+    return shared.drop_none(name=call.tool, id=call.id if "id" in call.native else None)
 
 
 def _part(part: Part) -> Json:
@@ -132,7 +132,7 @@ _REFUSALS = (
     *(f"IMAGE_{reason}" for reason in _FILTERS),
     *("LANGUAGE", "BLOCKLIST", "SPII", "ESCALATION", "MODEL_ARMOR"),
 )
-_ENDINGS: dict[str, Ending] = {
+_FINISH_REASONS: dict[str, Ending] = {
     "STOP": "stop",
     "MAX_TOKENS": "length",
     "CONTINUATION": "length",
@@ -154,17 +154,17 @@ class GeminiReader(Reader):
         output = self._count("candidatesTokenCount") + thoughts
         return Usage(prompt, output, self._count("cachedContentTokenCount"), thoughts)
 
-    def _ending(self) -> Ending:
+    def _finish_reason(self) -> Ending:
         if self._blocked:
             return "refusal"
         if not self._last or not (reason := self._last.finish_reason):
-            raise cut_short()
-        if ending := _ENDINGS.get(reason):
+            raise truncated()
+        if ending := _FINISH_REASONS.get(reason):
             return ending
         if reason == "MISSING_THOUGHT_SIGNATURE":
-            raise StaleReasoning(gave_up(reason).message)
+            raise StaleReasoning(provider_error(reason).message)
         recovery = Recovery.FALL_BACK if reason == "PUP_LIMITED_DISABLED" else Recovery.RETRY
-        raise gave_up(f"{reason}. {self._last.finish_message or ''}".strip(), recovery)
+        raise provider_error(f"{reason}. {self._last.finish_message or ''}".strip(), recovery)
 
     def _read(self, event: bytes) -> None:
         chunk = _decode(event)
@@ -189,15 +189,15 @@ class GeminiReader(Reader):
             kind: Kind = "reasoning" if part.get("thought") else "text"
             last = self.drafts[-1] if self.drafts else None
             if last and last.kind == kind and not last.native and not signed:
-                self._say(last, text)
+                self._append(last, text)
             elif text or signed:  # a signed part is never merged with another
-                self._say(self._open(kind, signed), text)
+                self._append(self._open(kind, signed), text)
         elif isinstance(call := part.get("functionCall"), dict):
             tool = str(call.get("name") or "")
             draft = self._open("call", {"id": call.get("id") or None, **signed}, tool)
-            draft.words.append(msgspec.json.encode(call.get("args") or {}).decode())
+            draft.chunks.append(msgspec.json.encode(call.get("args") or {}).decode())
         elif text is not None or call is not None:
-            raise gave_up("it sent a part that is neither text nor a call")
+            raise provider_error("it sent a part that is neither text nor a call")
         elif part:  # an image, or the work of a tool that Google runs
             self._open("opaque", part)
 

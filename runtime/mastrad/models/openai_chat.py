@@ -15,18 +15,18 @@ from mastrad.models import schemas
 from mastrad.models.api import Api, Json, Target
 from mastrad.models.base import ModelRequest
 from mastrad.models.failures import classify
-from mastrad.models.history import Step, retell
+from mastrad.models.history import Step, history_for
 from mastrad.models.request import IMAGES_AND_PDF
-from mastrad.models.stream import Draft, Reader, cut_short, decoder, gave_up
+from mastrad.models.stream import Draft, Reader, decoder, provider_error, truncated
 
 # Gemini refuses a call that has no signature, as one from another model has, unless it gets this.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": shared.NO_SIGNATURE}}}
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, schema = request.options, shared.enforceable(target, request)
+    options, schema = request.options, shared.enforced_schema(target, request)
     system = shared.instructions(request, enforced=bool(schema))
-    body = shared.given(
+    body = shared.drop_none(
         model=target.id,
         stream=True,
         temperature=options.temperature,
@@ -54,40 +54,40 @@ def build_body(target: Target, request: ModelRequest) -> Json:
 
 def _messages(target: Target, messages: Sequence[AnyMessage]) -> Iterator[Json]:
     on_foreign_calls = _UNSIGNED if "gemini" in target.id else {}
-    for said in retell(target, messages):
-        if isinstance(said, Step):
-            yield _reply(said, {} if said.own else on_foreign_calls)
-            for call, result in said.results:
+    for message in history_for(target, messages):
+        if isinstance(message, Step):
+            yield _reply(message, {} if message.own else on_foreign_calls)
+            for call, result in message.results:
                 yield {"role": "tool", "tool_call_id": call.id, "content": result.text}
-            if said.results and (parts := shared.attached(said, IMAGES_AND_PDF)):
+            if message.results and (parts := shared.tool_attachments(message, IMAGES_AND_PDF)):
                 yield {"role": "user", "content": [*map(_part, parts)]}
-        elif isinstance(said.content, str):
-            yield {"role": said.role, "content": said.content}
+        elif isinstance(message.content, str):
+            yield {"role": message.role, "content": message.content}
         else:
-            parts = shared.parts_of(said, IMAGES_AND_PDF)
-            yield {"role": said.role, "content": [*map(_part, parts)]}
+            parts = shared.parts_of(message, IMAGES_AND_PDF)
+            yield {"role": message.role, "content": [*map(_part, parts)]}
 
 
 def _reply(step: Step, on_each_call: Json) -> Json:
-    spelt: Json = {"role": "assistant"}
+    message: Json = {"role": "assistant"}
     text = ""
     for piece in step.pieces:
         match piece.kind:
             case "text":
                 text += piece.text
             case "reasoning":
-                spelt[piece.native["field"]] = piece.text
+                message[piece.native["field"]] = piece.text
             case "opaque":
-                spelt |= piece.native
+                message |= piece.native
             case "call":
                 function = {"name": piece.tool, "arguments": piece.text}
                 call = {"id": piece.id, "type": "function", "function": function}
-                spelt.setdefault("tool_calls", []).append(on_each_call | piece.native | call)
-    spelt["content"] = text or None
-    if thinking := spelt.pop("thinking", None):  # Mistral's is a part of the content
-        spelt["content"] = [{"type": "thinking", "thinking": [_part(Part("text", thinking))]}]
-        spelt["content"] += [_part(Part("text", text))] if text else []
-    return spelt
+                message.setdefault("tool_calls", []).append(on_each_call | piece.native | call)
+    message["content"] = text or None
+    if thinking := message.pop("thinking", None):  # Mistral's is a part of the content
+        message["content"] = [{"type": "thinking", "thinking": [_part(Part("text", thinking))]}]
+        message["content"] += [_part(Part("text", text))] if text else []
+    return message
 
 
 def _part(part: Part) -> Json:
@@ -135,7 +135,7 @@ class _Chunk(msgspec.Struct):
 
 _decode = decoder(_Chunk)
 
-_FINISHES: dict[str | None, Ending] = {
+_FINISH_REASONS: dict[str | None, Ending] = {
     "length": "length",
     "model_length": "length",
     "content_filter": "refusal",
@@ -148,7 +148,7 @@ class ChatReader(Reader):
 
     def __init__(self, model: str) -> None:
         super().__init__(model)
-        self._said: dict[str, Draft] = {}  # by the field it came in
+        self._fields: dict[str, Draft] = {}
         self._details: list[dict[str, Any]] = []
         self._calls: list[Draft] = []
         self._by_index: dict[int, Draft] = {}
@@ -165,23 +165,23 @@ class ChatReader(Reader):
         output = max(self._count("completion_tokens"), self._count("total_tokens") - prompt)
         return Usage(prompt, output, cached, reasoning)
 
-    def _ending(self) -> Ending:
+    def _finish_reason(self) -> Ending:
         if self._finish in _FAILURES:
-            raise gave_up(self._finish)
+            raise provider_error(self._finish)
         if not self._finish and not (self.done and self.drafts):
-            raise cut_short()
+            raise truncated()
         if self._details:
-            self._open("opaque", {"reasoning_details": [*_whole_blocks(self._details)]})
-        return "refusal" if "refusal" in self._said else _FINISHES.get(self._finish, "stop")
+            self._open("opaque", {"reasoning_details": [*_join_details(self._details)]})
+        return "refusal" if "refusal" in self._fields else _FINISH_REASONS.get(self._finish, "stop")
 
     def _add(self, field: str, text: str) -> None:
-        if not (draft := self._said.get(field)):
+        if not (draft := self._fields.get(field)):
             if not text:
                 return
             is_text = field in ("content", "refusal")
             draft = self._open("text") if is_text else self._open("reasoning", {"field": field})
-            self._said[field] = draft
-        self._say(draft, text)
+            self._fields[field] = draft
+        self._append(draft, text)
 
     def _read(self, event: bytes) -> None:
         chunk = _decode(event)
@@ -228,12 +228,12 @@ class ChatReader(Reader):
         if delta.extra_content:
             call.native["extra_content"] = delta.extra_content
         if isinstance(function.arguments, dict):
-            call.words.append(msgspec.json.encode(function.arguments).decode())
+            call.chunks.append(msgspec.json.encode(function.arguments).decode())
         elif function.arguments:
-            call.words.append(function.arguments)
+            call.chunks.append(function.arguments)
 
     def _call_for(self, delta: _CallDelta, function: _Function) -> Draft:
-        """A new id opens a call; else the index picks one; else the last one goes on."""
+        """Finds the call that a delta extends: by id, else by index, else the last one."""
         index = delta.index
         call = self._by_index.get(index) if index is not None else None
         if call is None and self._calls and (index is None or not (delta.id or function.name)):
@@ -241,7 +241,7 @@ class ChatReader(Reader):
         if call and delta.id and call.native["id"] not in (None, delta.id):
             call = next((c for c in reversed(self._calls) if c.native["id"] == delta.id), None)
         # With ids and indexes that repeat, a second name after whole arguments is the only sign.
-        if call and function.name and _starts_over(call, function):
+        if call and function.name and _is_new_call(call, function):
             call = None
         if call is None:
             self._calls.append(call := self._open("call", {"id": None}))
@@ -250,15 +250,15 @@ class ChatReader(Reader):
         return call
 
 
-def _starts_over(call: Draft, function: _Function) -> bool:
+def _is_new_call(call: Draft, function: _Function) -> bool:
     if call.tool and call.tool != function.name:
         return True
-    ended = bool(call.words and call.words[-1].rstrip().endswith("}"))
+    ended = bool(call.chunks and call.chunks[-1].rstrip().endswith("}"))
     return ended and str(function.arguments).lstrip().startswith("{") and call.is_json
 
 
-def _whole_blocks(details: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """OpenRouter streams a block of reasoning in pieces, and must get it back whole."""
+def _join_details(details: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Joins the reasoning blocks that OpenRouter streams in pieces and must get back whole."""
     for _, group in itertools.groupby(details, lambda each: (each.get("type"), each.get("index"))):
         first, *rest = pieces = [*group]
         if (field := "summary" if "summary" in first else "text") in first:

@@ -16,22 +16,22 @@ from mastrad.models import schemas
 from mastrad.models.api import Api, Json, Target
 from mastrad.models.base import ModelRequest
 from mastrad.models.failures import classify
-from mastrad.models.history import Piece, Step, retell
-from mastrad.models.stream import Draft, Kind, Reader, cut_short, decoder
+from mastrad.models.history import Piece, Step, history_for
+from mastrad.models.stream import Draft, Kind, Reader, decoder, truncated
 
 _READABLE = (*shared.IMAGES_AND_PDF, "application/msword", "application/vnd.openxmlformats-")
-_NEVER_REASONS = re.compile(r"gpt-[34]|chatgpt")  # and refuses to be asked for its reasoning
+_NO_REASONING = re.compile(r"gpt-[34]|chatgpt")  # these refuse a request for their reasoning
 
 _NULL = msgspec.Raw(b"null")
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
-    options, schema = request.options, shared.enforceable(target, request)
-    body = shared.given(
+    options, schema = request.options, shared.enforced_schema(target, request)
+    body = shared.drop_none(
         model=target.id,
         stream=True,
         store=False,
-        include=None if _NEVER_REASONS.search(target.id) else ["reasoning.encrypted_content"],
+        include=None if _NO_REASONING.search(target.id) else ["reasoning.encrypted_content"],
         temperature=options.temperature,
         top_p=options.top_p,
         max_output_tokens=options.max_output_tokens,
@@ -55,50 +55,50 @@ def build_body(target: Target, request: ModelRequest) -> Json:
 
 
 def _items(target: Target, request: ModelRequest) -> Iterator[Json]:
-    for said in retell(target, request.messages):
-        match said:
+    for message in history_for(target, request.messages):
+        match message:
             case Message(content=tuple(), role="user"):
-                parts = shared.parts_of(said, _READABLE)
+                parts = shared.parts_of(message, _READABLE)
                 yield {"type": "message", "role": "user", "content": [*map(_part, parts)]}
             case Message():
-                yield {"type": "message", "role": said.role, "content": said.text}
+                yield {"type": "message", "role": message.role, "content": message.text}
             case Step():
-                yield from _reply(said.pieces)
-                for call, result in said.results:
+                yield from _reply(message.pieces)
+                for call, result in message.results:
                     output = _output(result)
                     yield {"type": "function_call_output", "call_id": call.id, "output": output}
 
 
 def _reply(pieces: list[Piece]) -> Iterator[Json]:
-    """An item's id ties it to the reasoning before it, so it is sent only after that."""
-    tied = False
+    """Builds a reply's items. An id ties an item to earlier reasoning, so is sent only after it."""
+    after_reasoning = False
     for piece in pieces:
         native = piece.native
-        id = native.get("item") if tied else None
+        id = native.get("item") if after_reasoning else None
         match piece.kind:
             case "reasoning" if "encrypted_content" in native or native.get("raw"):
-                tied = True
+                after_reasoning = True
                 yield _reasoning(piece)
             case "text" if piece.text:
-                message = shared.given(type="message", role="assistant", phase=native.get("phase"))
+                item = shared.drop_none(type="message", role="assistant", phase=native.get("phase"))
                 part = {"type": "output_text", "text": piece.text, "annotations": []}
                 whole = {"id": id, "status": "completed", "content": [part]}
-                yield message | (whole if id else {"content": piece.text})
+                yield item | (whole if id else {"content": piece.text})
             case "call":
-                yield shared.given(
+                yield shared.drop_none(
                     type="function_call",
                     id=id,
                     call_id=piece.id,
                     name=piece.tool,
                     arguments=piece.text,
                 )
-            case "opaque" if tied and native.get("type"):
+            case "opaque" if after_reasoning and native.get("type"):
                 yield native
 
 
 def _reasoning(piece: Piece) -> Json:
     native = piece.native
-    item = shared.given(
+    item = shared.drop_none(
         type="reasoning", id=native.get("item"), encrypted_content=native.get("encrypted_content")
     )
     if native.get("raw"):
@@ -109,7 +109,7 @@ def _reasoning(piece: Piece) -> Json:
 def _output(result: ToolResult) -> str | list[Json]:
     if not result.attachments:
         return result.text
-    return [*map(_part, shared.fit([Part("text", result.text), *result.attachments], _READABLE))]
+    return [*map(_part, shared.adapt([Part("text", result.text), *result.attachments], _READABLE))]
 
 
 def _part(part: Part) -> Json:
@@ -176,7 +176,7 @@ class ResponsesReader(Reader):
     def __init__(self, model: str) -> None:
         super().__init__(model)
         self._items: dict[tuple[Kind, int | str | None], Draft] = {}
-        self._whole: set[Draft] = set()
+        self._completed: set[Draft] = set()
         self._response: _Response | None = None
         self._refused = False
 
@@ -188,17 +188,17 @@ class ResponsesReader(Reader):
         reasoning = self._count("output_tokens_details", "reasoning_tokens")
         return Usage(self._count("input_tokens"), self._count("output_tokens"), cached, reasoning)
 
-    def _ending(self) -> Ending:
+    def _finish_reason(self) -> Ending:
         if not (response := self._response):
-            raise cut_short()
+            raise truncated()
         reason = response.incomplete_details and response.incomplete_details.get("reason")
         if self._refused or reason == "content_filter":
             return "refusal"
         if reason or response.status == "incomplete":
-            self.drafts = [d for d in self.drafts if d.kind != "call" or d in self._whole]
+            self.drafts = [d for d in self.drafts if d.kind != "call" or d in self._completed]
             return "length"
-        if any(draft.kind == "call" and draft not in self._whole for draft in self.drafts):
-            raise cut_short()
+        if any(draft.kind == "call" and draft not in self._completed for draft in self.drafts):
+            raise truncated()
         return "stop"
 
     def _read(self, data: bytes) -> None:
@@ -210,12 +210,12 @@ class ResponsesReader(Reader):
             elif event.type == "response.reasoning_text.delta":
                 draft.native["raw"] = True
             if isinstance(event.delta, str):
-                self._say(draft, event.delta)
+                self._append(draft, event.delta)
             return
         match event.type:
             case "response.reasoning_summary_part.added" if event.summary_index:
                 draft = self._draft("reasoning", event.output_index, event.item_id)
-                self._say(draft, _BETWEEN_SUMMARIES)
+                self._append(draft, _BETWEEN_SUMMARIES)
             case "response.output_item.added":
                 self._draft_of(_decode_item(event.item), event.output_index)
             case "response.output_item.done":
@@ -226,7 +226,7 @@ class ResponsesReader(Reader):
                 raise classify(200, {}, data)
 
     def _draft(self, kind: Kind, index: int | None, id: str | None) -> Draft:
-        """By index where there is one: some servers change an item's id at every event."""
+        """Finds an item's draft, by index if possible: some servers change ids at every event."""
         key = kind, id if index is None else index
         if not (draft := self._items.get(key)):
             draft = self._items[key] = self._open(kind)
@@ -237,9 +237,9 @@ class ResponsesReader(Reader):
 
     def _complete(self, raw: msgspec.Raw, index: int | None) -> None:
         item = _decode_item(raw)
-        if (draft := self._draft_of(item, index)) in self._whole:
+        if (draft := self._draft_of(item, index)) in self._completed:
             return
-        self._whole.add(draft)
+        self._completed.add(draft)
         content = [_Content(item.content)] if isinstance(item.content, str) else item.content or []
         text = "".join(part.text or part.refusal or "" for part in content)
         match draft.kind:
@@ -250,7 +250,7 @@ class ResponsesReader(Reader):
                 draft.native, draft.tool = {"id": item.call_id, "item": item.id}, item.name or ""
                 arguments = item.arguments or ""
                 is_text = isinstance(arguments, str)
-                draft.words = [arguments if is_text else msgspec.json.encode(arguments).decode()]
+                draft.chunks = [arguments if is_text else msgspec.json.encode(arguments).decode()]
                 return
             case "text":
                 draft.native = {"item": item.id, "phase": item.phase}
@@ -264,15 +264,15 @@ class ResponsesReader(Reader):
                     draft.native["raw"] = True
                 text = text or _BETWEEN_SUMMARIES.join(p.text or "" for p in item.summary or ())
         if text.startswith(streamed := draft.text):
-            self._say(draft, text[len(streamed) :])
+            self._append(draft, text[len(streamed) :])
 
     def _end(self, status: str, response: _Response) -> None:
         response.status = response.status or status
         if response.error or response.status in ("failed", "cancelled"):
             error = response.error or f"the response ended as {response.status}"
             raise classify(200, {}, msgspec.json.encode({"error": error}))
-        missed = not self.drafts or len(self._whole) < len(self.drafts)  # some servers skip `done`
-        if missed and response.output != _NULL:
+        missed = not self.drafts or len(self._completed) < len(self.drafts)
+        if missed and response.output != _NULL:  # some servers skip `done`
             by_id = any(not isinstance(key, int) for _, key in self._items)
             for index, item in enumerate(_decode_output(response.output)):
                 self._complete(item, None if by_id else index)

@@ -1,4 +1,4 @@
-"""What a reply cost, by the price list that genai-prices ships with. Nothing is fetched."""
+"""Prices a reply by the price list that genai-prices ships with. Nothing is fetched."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -13,15 +13,15 @@ from mastrad.net.http import is_ip
 
 log = logging.getLogger(__name__)
 
-Tariff = Callable[[Mapping[str, int]], float]
+PriceFunction = Callable[[Mapping[str, int]], float]
 
 
 class Price:
-    """One model's. The list is slow to load, so that is done while the first request is out."""
+    """One model's price. The list is slow to load, so it loads during the first request."""
 
     def __init__(self, provider: Provider, model: str) -> None:
         self._provider, self._model = provider, model
-        self._tariff: Tariff | None = None
+        self._price: PriceFunction | None = None
         self._wanted = bool(provider.prices) or _is_hosted(provider.base_url)
         self._loaded: trio.Event | None = None
 
@@ -42,36 +42,34 @@ class Price:
             **cache_writes,
         }
         try:
-            return self._tariff(tokens) if self._tariff else None
+            return self._price(tokens) if self._price else None
         except ValueError:  # counts that contradict each other
             return None
 
     async def _load(self, loaded: trio.Event) -> None:
         try:
-            self._tariff = await trio.to_thread.run_sync(
+            self._price = await trio.to_thread.run_sync(
                 _look_up, self._provider, self._model, abandon_on_cancel=True
             )
-        except Exception as error:  # no run fails for want of a price
+        except Exception as error:  # no run fails because a price is missing
             level = logging.WARNING if self._provider.prices else logging.DEBUG
             log.log(level, "%s has no known price: %s", self._model, describe(error))
         finally:
             loaded.set()
 
 
-def _look_up(provider: Provider, model: str) -> Tariff:
+def _look_up(provider: Provider, model: str) -> PriceFunction:
     import genai_prices
 
     url = None if provider.prices else provider.base_url
-    seller, listing = genai_prices.data_snapshot.get_snapshot().find_provider_model(
+    vendor, entry = genai_prices.data_snapshot.get_snapshot().find_provider_model(
         model, None, provider.prices, url
     )
-    return lambda tokens: float(
-        listing.calc_price(genai_prices.Usage(**tokens), seller).total_price
-    )
+    return lambda tokens: float(entry.calc_price(genai_prices.Usage(**tokens), vendor).total_price)
 
 
 def _is_hosted(base_url: str) -> bool:
-    """The list knows providers by their public names, so any other address need not load it."""
+    """Says whether the URL has a public host name, which is how the list knows a provider."""
     url = urlsplit(base_url)
     host = url.hostname or ""
     return url.scheme == "https" and "." in host and not is_ip(host)

@@ -14,14 +14,14 @@ from mastrad.core.messages import Reply
 from mastrad.models.api import Target, api_of
 from mastrad.models.base import Emit, ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.failures import MAX_ERROR, classify
-from mastrad.models.history import afresh, unsigned
+from mastrad.models.history import mark_unsigned, strip_signatures
 from mastrad.models.prices import Price
 from mastrad.models.stream import Reader
 from mastrad.net.http import Connection, HttpError, Pool, Route
 
 log = logging.getLogger(__name__)
 
-LAST_BYTES_GRACE = 0.25
+END_OF_BODY_GRACE = 0.25
 
 
 def model_error(error: HttpError) -> ModelError:
@@ -47,30 +47,33 @@ class RemoteModel:
         self._price.prepare()
         try:
             if self._api.takes_stop or not any(sequences := request.options.stop or ()):
-                return await self._ask_with_care(request, emit)
-            stops = Stops(sequences, emit)
-            return await stops.end(await self._ask_with_care(request, stops.emit))
+                return await self._request_with_recovery(request, emit)
+            stops = StopFilter(sequences, emit)
+            return await stops.end(await self._request_with_recovery(request, stops.emit))
         except HttpError as error:
             raise model_error(error).without(self._secrets) from None
         except ModelError as error:
             raise error.without(self._secrets) from None
 
-    async def _ask_with_care(self, request: ModelRequest, emit: Emit) -> Reply:
-        """A signature is bound to an account and to all that came before, and both can change."""
+    async def _request_with_recovery(self, request: ModelRequest, emit: Emit) -> Reply:
+        """Sends the request, and again without signatures if the provider finds them stale.
+
+        A signature is bound to an account and to the messages before it, and both can change.
+        """
         reader = self._api.reader(self.name)
         try:
-            return await self._ask(request, reader, emit)
+            return await self._request(request, reader, emit)
         except StaleReasoning as error:
-            if (bare := unsigned(request.messages)) == list(request.messages):
+            if (messages := strip_signatures(request.messages)) == list(request.messages):
                 raise
             reason = f"{self.name}: {error.without(self._secrets).message}"
         log.info("%s Asking again without the earlier reasoning.", reason)
         if reader.drafts:
             await emit(Retry(self.name, 0, reason))
-        request = attrs.evolve(request, messages=bare)
-        return afresh(await self._ask(request, self._api.reader(self.name), emit))
+        request = attrs.evolve(request, messages=messages)
+        return mark_unsigned(await self._request(request, self._api.reader(self.name), emit))
 
-    async def _ask(self, request: ModelRequest, reader: Reader, emit: Emit) -> Reply:
+    async def _request(self, request: ModelRequest, reader: Reader, emit: Emit) -> Reply:
         body = msgspec.json.encode(self._api.build_body(self._target, request))
         async with self._pool.post(self._route, self._head, body) as response:
             del body  # it can be large, and the reply can take minutes
@@ -89,16 +92,16 @@ class RemoteModel:
             for delta in reader.feed(data):
                 await emit(delta)
         if not response.complete:  # its end is on the way, and frees the connection for reuse
-            with trio.move_on_after(LAST_BYTES_GRACE):
+            with trio.move_on_after(END_OF_BODY_GRACE):
                 await response.skip_rest()
 
 
-class Stops:
-    """Passes deltas on, but for the end of the text, which may yet prove to begin a sequence."""
+class StopFilter:
+    """Applies stop sequences for an API that has none, holding back text that may begin one."""
 
     def __init__(self, sequences: Sequence[str], emit: Emit) -> None:
         self._pattern = re.compile("|".join(re.escape(each) for each in sequences if each))
-        self._doubtful = max(map(len, sequences)) - 1
+        self._holdback = max(map(len, sequences)) - 1
         self._emit = emit
         self._held = ""
         self._stopped = False
@@ -110,7 +113,7 @@ class Stops:
             await self._emit(event)
         elif not self._stopped:
             self._held += event.text
-            await self._release(len(self._held) - self._doubtful)
+            await self._release(len(self._held) - self._holdback)
 
     async def end(self, reply: Reply) -> Reply:
         await self._release(len(self._held))
@@ -118,9 +121,9 @@ class Stops:
             return reply
         return attrs.evolve(reply, text=reply.text[: found.start()], calls=(), finish="stop")
 
-    async def _release(self, sure: int) -> None:
-        if (found := self._pattern.search(self._held)) and found.start() < sure:
+    async def _release(self, safe_length: int) -> None:
+        if (found := self._pattern.search(self._held)) and found.start() < safe_length:
             self._held, self._stopped = self._held[: found.start()], True
-        if sure > 0 and self._held:
-            text, self._held = self._held[:sure], self._held[sure:]
+        if safe_length > 0 and self._held:
+            text, self._held = self._held[:safe_length], self._held[safe_length:]
             await self._emit(TextDelta(text))

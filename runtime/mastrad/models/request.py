@@ -1,4 +1,4 @@
-"""What spelling a request is on every API: options, the answer's schema, and attachments."""
+"""The parts of building a request that all APIs share: options, output schema, attachments."""
 
 import base64
 import contextlib
@@ -15,22 +15,22 @@ from mastrad.models.history import Step
 
 PDF = "application/pdf"
 IMAGES_AND_PDF = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
-NO_WORDS = "(empty)"
-"""Stands for a message that has none, where a provider would refuse it."""
+EMPTY_TEXT = "(empty)"
+"""Replaces an empty message, which some providers refuse."""
 NO_SIGNATURE = "skip_thought_signature_validator"
 """What Gemini takes in place of a signature, on a call that another model made."""
 
-# A client may set options, but not replace what the agent was told.
+# A client may set options, but not replace the prompt.
 _CONVERSATION = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
 _TEXT_FILES = ("text/", "application/json", "application/xml", "image/svg")
 
 
-def given(**fields: object) -> Json:
+def drop_none(**fields: object) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
 def provider_options(target: Target, request: ModelRequest) -> Json:
-    """Those for every provider, and over them those under this provider's name."""
+    """Merges the options for every provider with those under this provider's name, which win."""
     shared: Json = {}
     own: Json = {}
     for key, value in (request.options.provider_options or {}).items():
@@ -42,7 +42,7 @@ def provider_options(target: Target, request: ModelRequest) -> Json:
 
 
 def overlay(body: Json, options: Json) -> Json:
-    """Maps are merged, `tools` are added to ours, and null takes a field away."""
+    """Applies options to a body: maps are merged, `tools` are appended, null removes a field."""
     for key, value in options.items():
         ours = body.get(key)
         if value is None:
@@ -56,42 +56,42 @@ def overlay(body: Json, options: Json) -> Json:
     return body
 
 
-def enforceable(target: Target, request: ModelRequest) -> JsonSchema | None:
-    """The answer's schema, if this provider can be asked to hold the model to it."""
-    shape, mode = request.options.output_schema, target.provider.response_format
+def enforced_schema(target: Target, request: ModelRequest) -> JsonSchema | None:
+    """Returns the output schema, if this provider can enforce it on this request."""
+    output, mode = request.options.output_schema, target.provider.response_format
     allowed = mode == "always" or (mode == "without-tools" and not request.tools)
-    return shape.schema if shape and allowed and shape.schema.get("type") == "object" else None
+    return output.schema if output and allowed and output.schema.get("type") == "object" else None
 
 
 def instructions(request: ModelRequest, *, enforced: bool) -> str:
-    """The system prompt, which tells of the answer's schema unless the provider enforces it."""
-    if enforced or not (shape := request.options.output_schema):
+    """Returns the system prompt, with the output schema added unless the provider enforces it."""
+    if enforced or not (output := request.options.output_schema):
         return request.system
-    schema = msgspec.json.encode(shape.schema).decode()
+    schema = msgspec.json.encode(output.schema).decode()
     return (
         f"{request.system}\n\nYour final answer must be JSON alone, valid for this schema: {schema}"
     )
 
 
 def parts_of(message: Message, readable: tuple[str, ...]) -> list[Part]:
-    """An assistant's or a system message can hold only text."""
+    """Returns a message's parts. An assistant or system message can hold only text."""
     if isinstance(message.content, str) or message.role != "user":
         return [Part("text", message.text)]
-    return fit(message.content, readable)
+    return adapt(message.content, readable)
 
 
-def fit(parts: Iterable[Part], readable: tuple[str, ...]) -> list[Part]:
-    """Text files become text. So does a file of a type that the API refuses: a note of it."""
-    return [_fit(part, readable) for part in parts]
+def adapt(parts: Iterable[Part], readable: tuple[str, ...]) -> list[Part]:
+    """Turns text files into text, and replaces each file that the API refuses with a note."""
+    return [_adapt(part, readable) for part in parts]
 
 
-def attached(step: Step, readable: tuple[str, ...]) -> list[Part]:
-    """What a step's tools attached, for an API whose results hold only text."""
+def tool_attachments(step: Step, readable: tuple[str, ...]) -> list[Part]:
+    """Collects the attachments of a step's results, for an API whose results hold only text."""
     parts = []
     for call, result in step.results:
         if result.attachments:
             parts += [Part("text", f"The tool {call.tool} attached:"), *result.attachments]
-    return fit(parts, readable)
+    return adapt(parts, readable)
 
 
 def as_url(part: Part) -> str:
@@ -100,7 +100,7 @@ def as_url(part: Part) -> str:
     return f"data:{part.media_type};base64,{base64.b64encode(part.data).decode()}"
 
 
-def _fit(part: Part, readable: tuple[str, ...]) -> Part:
+def _adapt(part: Part, readable: tuple[str, ...]) -> Part:
     if not part.data and part.url and part.url.startswith("data:"):
         head, _, data = part.url.removeprefix("data:").partition(";base64,")
         with contextlib.suppress(ValueError):  # the provider will say what is wrong with it

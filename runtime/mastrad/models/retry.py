@@ -21,7 +21,7 @@ async def generate(
     models: Sequence[Model], request: ModelRequest, emit: Emit, max_retries: int
 ) -> Reply:
     position = retries = 0
-    given_up: list[str] = []
+    earlier_failures: list[str] = []
     while True:
         try:
             return await models[position].generate(request, emit)
@@ -32,11 +32,11 @@ async def generate(
             if delay is not None:
                 retries += 1
             elif may_fall_back and position + 1 < len(models):
-                given_up.append(reason)
+                earlier_failures.append(reason)
                 position, retries, delay = position + 1, 0, 0.0
             else:
-                story = "\n".join([*given_up, reason])
-                raise ModelError(error.recovery, story, code=error.code) from None
+                message = "\n".join([*earlier_failures, reason])
+                raise ModelError(error.recovery, message, code=error.code) from None
         log.info("%s Trying %s in %.1f s.", reason, models[position].name, delay)
         await emit(Retry(models[position].name, delay, reason))
         await trio.sleep(delay)
@@ -45,7 +45,7 @@ async def generate(
 def _delay(error: ModelError, retries: int) -> float | None:
     if error.recovery is not Recovery.RETRY:
         return None
-    if error.retry_after:  # zero is no reason to come back at once
+    if error.retry_after:  # a zero falls through to the backoff
         return error.retry_after if error.retry_after <= LONGEST_RETRY_AFTER else None
     return backoff(retries)
 

@@ -20,8 +20,8 @@ _NAME_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _NOT_AT_THE_ROOT = (*_UNIONS, "$ref", "$schema", "enum", "const", "not")
 
 
-def remembered(rewrite: Callable[[JsonSchema], JsonSchema | None]) -> Rewrite:
-    """Each request repeats its schemas, so each is rewritten and encoded once."""
+def cached_rewrite(rewrite: Callable[[JsonSchema], JsonSchema | None]) -> Rewrite:
+    """Caches a rewrite and its encoding, since every request repeats the same schemas."""
 
     @functools.lru_cache(2048)
     def cached(schema: bytes) -> msgspec.Raw | None:
@@ -32,8 +32,8 @@ def remembered(rewrite: Callable[[JsonSchema], JsonSchema | None]) -> Rewrite:
 
 
 def portable(schema: JsonSchema) -> JsonSchema:
-    """A tool's parameters in today's draft, with a plain object at the root."""
-    root: JsonSchema = _modern(schema)
+    """Rewrites a tool's parameters to the current draft, with a plain object at the root."""
+    root: JsonSchema = _modernize(schema)
     properties, required = _fields(root, root, set())
     target = resolve(root, root.get("$ref"))
     flat = {key: value for key, value in (target | root).items() if key not in _NOT_AT_THE_ROOT}
@@ -41,16 +41,16 @@ def portable(schema: JsonSchema) -> JsonSchema:
     return flat | {"required": required} if required else flat
 
 
-_parameters = remembered(portable)
+_parameters = cached_rewrite(portable)
 
 
 def declare(tool: ToolSpec, key: str, rewrite: Rewrite = _parameters) -> dict[str, Any]:
-    """A tool's name and description, and its parameters under `key`."""
+    """Declares a tool: its name, its description, and its parameters under `key`."""
     return {"name": tool.name, "description": tool.description, key: rewrite(tool.parameters)}
 
 
 def resolve(root: JsonSchema, reference: object) -> JsonSchema:
-    """What a `$ref` points to in `root`. Empty if it points anywhere else."""
+    """Follows a `$ref` within `root`. Returns an empty schema if it points anywhere else."""
     if not isinstance(reference, str) or not reference.startswith("#"):
         return {}
     node: Any = root
@@ -60,7 +60,7 @@ def resolve(root: JsonSchema, reference: object) -> JsonSchema:
 
 
 def _fields(node: Any, root: JsonSchema, followed: set[str]) -> tuple[JsonSchema, list[str]]:
-    """The properties of every branch, and those that no branch can do without."""
+    """Collects the properties of every branch, and the names that all branches require."""
     if not isinstance(node, dict):
         return {}, []
     properties, required = dict(node.get("properties", {})), list(node.get("required", ()))
@@ -79,15 +79,15 @@ def _fields(node: Any, root: JsonSchema, followed: set[str]) -> tuple[JsonSchema
     return properties, [*dict.fromkeys(required)]
 
 
-def _modern(node: Any) -> Any:
+def _modernize(node: Any) -> Any:
     if isinstance(node, list):
-        return [_modern(member) for member in node]
+        return [_modernize(member) for member in node]
     if not isinstance(node, dict):
         return node
-    schema = {key: _modern(value) if key in _HOLD_SCHEMAS else value for key, value in node.items()}
+    schema = {k: _modernize(value) if k in _HOLD_SCHEMAS else value for k, value in node.items()}
     for key in _NAME_SCHEMAS:
         if isinstance(named := schema.get(key), dict):
-            schema[key] = {name: _modern(value) for name, value in named.items()}
+            schema[key] = {name: _modernize(value) for name, value in named.items()}
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
     for flag, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):

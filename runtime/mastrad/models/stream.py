@@ -1,7 +1,7 @@
-"""What reading a stream is on every API: events in, deltas and then a reply out.
+"""The base of every API's stream reader: events in, deltas and then a reply out.
 
-A reply is gathered as pieces. Their words go into the reply's own fields, which may be rewritten
-before they are stored. `native` keeps only each piece's place, its length and what is opaque in it.
+A reply is gathered as drafts. Their text goes into the reply's own fields, which may be rewritten
+before they are stored. `native` keeps only each draft's position, its length and its opaque data.
 """
 
 import abc
@@ -32,16 +32,16 @@ _DELTAS: dict[Kind, type[TextDelta | ReasoningDelta]] = {
 
 @attrs.define(eq=False)
 class Draft:
-    """A piece of a reply, as it arrives. The words of a call are its arguments."""
+    """One piece of a reply while it is streamed. The text of a call is its arguments."""
 
     kind: Kind
     native: dict[str, Any] = attrs.Factory(dict)
     tool: str = ""
-    words: list[str] = attrs.Factory(list)
+    chunks: list[str] = attrs.Factory(list)
 
     @property
     def text(self) -> str:
-        return "".join(self.words)
+        return "".join(self.chunks)
 
     @property
     def is_json(self) -> bool:
@@ -61,26 +61,26 @@ class Reader(abc.ABC):
         self._model = model
         self._events = EventStream()
         self._unframed: bytes | None = b""  # the start of the body, until it proves to be a stream
-        self._fresh: list[tuple[Kind, list[str]]] = []
+        self._unsent: list[tuple[Kind, list[str]]] = []
         self._counts: dict[str, Any] = {}  # the provider's usage object
 
     @abc.abstractmethod
     def _read(self, event: bytes) -> None:
-        """Takes in one event's data."""
+        """Processes one event's data."""
 
     @abc.abstractmethod
-    def _ending(self) -> Ending:
-        """Raises `ModelError` unless the stream held a whole reply."""
+    def _finish_reason(self) -> Ending:
+        """Returns why the reply ended. Raises `ModelError` if the stream held no whole reply."""
 
     @abc.abstractmethod
     def _usage(self) -> Usage: ...
 
     def cache_writes(self) -> dict[str, int]:
-        """Input tokens that have a price of their own, under the price list's names."""
+        """Counts the input tokens that are priced separately, under the price list's names."""
         return {}
 
     def feed(self, data: bytes) -> list[TextDelta | ReasoningDelta]:
-        """The deltas in `data`, with neighbours of one kind merged."""
+        """Returns the deltas in `data`, with adjacent ones of the same kind merged."""
         events = self._events.feed(data)
         if self._unframed is not None:
             self._unframed = None if events else (self._unframed + data)[:4096]
@@ -96,30 +96,30 @@ class Reader(abc.ABC):
                     raise _unreadable(error) from None
             if self.done:
                 break
-        deltas = [_DELTAS[kind]("".join(words)) for kind, words in self._fresh]
-        self._fresh.clear()
+        deltas = [_DELTAS[kind]("".join(chunks)) for kind, chunks in self._unsent]
+        self._unsent.clear()
         return deltas
 
     def reply(self) -> Reply:
         if self._unframed and not self._unframed.startswith((b":", b"data:", b"event:")):
             raise classify(200, {}, self._unframed)
-        finish = self._ending()
+        finish = self._finish_reason()
         text = reasoning = ""
         calls: list[Call] = []
         layout: list[tuple[Kind, int, dict[str, Any]]] = []
-        for draft in self.drafts if finish == "stop" else _salvage(self.drafts, finish):
-            words, opaque = draft.text, {k: v for k, v in draft.native.items() if v is not None}
+        for draft in self.drafts if finish == "stop" else _safe_drafts(self.drafts, finish):
+            content, opaque = draft.text, {k: v for k, v in draft.native.items() if v is not None}
             if draft.kind == "call":
-                calls.append(Call(new_call_id(), draft.tool, words, JsonObject(opaque)))
-                words, opaque = "", {}
+                calls.append(Call(new_call_id(), draft.tool, content, JsonObject(opaque)))
+                content, opaque = "", {}
             elif draft.kind == "text":
-                text += words
+                text += content
             elif draft.kind == "reasoning":
-                reasoning += words
-            layout.append((draft.kind, len(words), opaque))
+                reasoning += content
+            layout.append((draft.kind, len(content), opaque))
         plain = all(kind == "text" and not opaque for kind, _, opaque in layout)
         native = JsonObject({} if plain else {"api": self.api, "layout": layout})
-        try:  # what could not be read back from the journal would end its thread
+        try:  # what could not be read back from the journal would break its thread
             check_json([native, *(call.native for call in calls)])
         except ValueError as error:
             raise _unreadable(error) from None
@@ -136,15 +136,15 @@ class Reader(abc.ABC):
         self.drafts.append(draft := Draft(kind, native or {}, tool))
         return draft
 
-    def _say(self, draft: Draft, words: str) -> None:
-        """Adds to a piece of text or reasoning, and to what is streamed."""
-        if not words:
+    def _append(self, draft: Draft, text: str) -> None:
+        """Adds text or reasoning to a draft, and to the deltas that `feed` returns."""
+        if not text:
             return
-        draft.words.append(words)
-        if self._fresh and self._fresh[-1][0] == draft.kind:
-            self._fresh[-1][1].append(words)
+        draft.chunks.append(text)
+        if self._unsent and self._unsent[-1][0] == draft.kind:
+            self._unsent[-1][1].append(text)
         else:
-            self._fresh.append((draft.kind, [words]))
+            self._unsent.append((draft.kind, [text]))
 
 
 def decoder(cls: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
@@ -163,16 +163,16 @@ def _unreadable(error: Exception) -> ModelError:
     return ModelError(Recovery.RETRY, f"the stream held an unreadable event: {error}.")
 
 
-def cut_short() -> ModelError:
+def truncated() -> ModelError:
     return ModelError(Recovery.RETRY, "the stream ended before the reply did.")
 
 
-def gave_up(reason: str, recovery: Recovery = Recovery.RETRY) -> ModelError:
+def provider_error(reason: str, recovery: Recovery = Recovery.RETRY) -> ModelError:
     return ModelError(recovery, f"the provider gave up: {excerpt(reason)}")
 
 
-def _salvage(drafts: list[Draft], finish: Ending) -> list[Draft]:
-    """Of a reply that did not end well, what is safe to run, and to send back."""
+def _safe_drafts(drafts: list[Draft], finish: Ending) -> list[Draft]:
+    """Keeps the parts of a truncated or refused reply that are safe to run and to send back."""
     last_call = next((draft for draft in reversed(drafts) if draft.kind == "call"), None)
     return [
         draft

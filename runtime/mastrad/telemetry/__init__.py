@@ -20,7 +20,7 @@ async def open_telemetry() -> AsyncIterator[Observer | None]:
     async with contextlib.AsyncExitStack() as stack:
         observe = None
         try:
-            if _is_wanted():
+            if _is_enabled():
                 for module in "opentelemetry", "opentelemetry.sdk", "opentelemetry.exporter":
                     require_extra("otel", module, "tracing")
                 from mastrad.telemetry.otlp import Exporter
@@ -34,7 +34,7 @@ async def open_telemetry() -> AsyncIterator[Observer | None]:
         yield observe
 
 
-def _is_wanted() -> bool:
+def _is_enabled() -> bool:
     exporter = _setting("OTEL_TRACES_EXPORTER")
     if _setting("OTEL_SDK_DISABLED") == "true" or exporter == "none":
         return False

@@ -45,7 +45,7 @@ class _Ids(IdGenerator):
 
 
 class Exporter:
-    """Its provider is not the global one, which is left to the project's own code."""
+    """Exports through its own provider, leaving the global one to the project's code."""
 
     def __init__(self, *, content: bool) -> None:
         logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
@@ -65,7 +65,7 @@ class Exporter:
         try:
             fold.add(job, agent, time.time(), entry)
         except Exception:
-            log.exception("tracing run %s met a fault", run_id)
+            log.exception("tracing run %s failed", run_id)
         if fold.is_open:
             self._runs[run_id] = fold
 
@@ -90,18 +90,18 @@ class Exporter:
         )
 
     def _end(self, span: Span) -> None:
-        sent = self._spans.pop(span)
-        if not sent.is_recording():
+        otel_span = self._spans.pop(span)
+        if not otel_span.is_recording():
             return
-        sent.update_name(_span_name(span))
-        sent.set_attributes(_attributes(span))
+        otel_span.update_name(_span_name(span))
+        otel_span.set_attributes(_attributes(span))
         if self._content:
-            sent.set_attributes(_content(span))
+            otel_span.set_attributes(_content(span))
         if span.error:  # whose message may quote a prompt
             message = redact(span.error.message) if self._content else None
-            sent.set_status(trace.StatusCode.ERROR, message)
+            otel_span.set_status(trace.StatusCode.ERROR, message)
         assert span.ended_at
-        sent.end(int(span.ended_at * 1e9))
+        otel_span.end(int(span.ended_at * 1e9))
 
 
 def _resource() -> Resource:
@@ -112,7 +112,7 @@ def _resource() -> Resource:
 
 
 def _hide_header(record: logging.LogRecord) -> bool:
-    """The SDK quotes a header that it cannot read, and headers hold keys."""
+    """Replaces the SDK's log line about a bad header, which would quote any key in it."""
     record.msg, record.args = "an OTLP header was left out. Write each as name=value.", ()
     return True
 
@@ -123,8 +123,8 @@ def _span_name(span: Span) -> str:
 
 
 def _attributes(span: Span) -> dict[str, Any]:
-    """What is known of the span so far, but for its content."""
-    found: dict[str, Any] = {
+    """Returns the span's attributes, without prompts, replies or arguments."""
+    attributes: dict[str, Any] = {
         "gen_ai.operation.name": _OPERATIONS[span.kind],
         "gen_ai.agent.name": span.agent.rpartition("/")[2],
         "mastrad.agent.path": span.agent,
@@ -132,36 +132,37 @@ def _attributes(span: Span) -> dict[str, Any]:
         "error.type": span.error and span.error.code,
     }
     if span.kind == "tool":
-        found["gen_ai.tool.name"] = span.name
-        found["gen_ai.tool.type"] = "function"
-        found["gen_ai.tool.call.id"] = span.call_id
+        attributes["gen_ai.tool.name"] = span.name
+        attributes["gen_ai.tool.type"] = "function"
+        attributes["gen_ai.tool.call.id"] = span.call_id
     if span.kind == "model":
-        found["gen_ai.provider.name"], found["gen_ai.request.model"] = _split(span.name)
-        found["gen_ai.request.stream"] = True
+        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = _split(span.name)
+        attributes["gen_ai.request.stream"] = True
     elif isinstance(span.output, Reply):
-        found["gen_ai.provider.name"], found["gen_ai.request.model"] = _split(span.output.model)
+        provider, model = _split(span.output.model)
+        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = provider, model
     if span.kind != "tool":
-        found["gen_ai.response.finish_reasons"] = span.finish_reason and [span.finish_reason]
-        found["gen_ai.usage.input_tokens"] = span.spent.usage.input_tokens
-        found["gen_ai.usage.output_tokens"] = span.spent.usage.output_tokens
-        found["gen_ai.usage.cache_read.input_tokens"] = span.spent.usage.cached_input_tokens
-        found["gen_ai.usage.reasoning.output_tokens"] = span.spent.usage.reasoning_tokens
-    return {key: value for key, value in found.items() if value}
+        attributes["gen_ai.response.finish_reasons"] = span.finish_reason and [span.finish_reason]
+        attributes["gen_ai.usage.input_tokens"] = span.spent.usage.input_tokens
+        attributes["gen_ai.usage.output_tokens"] = span.spent.usage.output_tokens
+        attributes["gen_ai.usage.cache_read.input_tokens"] = span.spent.usage.cached_input_tokens
+        attributes["gen_ai.usage.reasoning.output_tokens"] = span.spent.usage.reasoning_tokens
+    return {key: value for key, value in attributes.items() if value}
 
 
 def _content(span: Span) -> dict[str, str]:
-    """What was said, as JSON, with no key in it."""
-    found: dict[str, Any] = {"gen_ai.tool.call.arguments": span.args}
+    """Returns the span's prompts, replies and arguments as JSON, with secrets masked."""
+    attributes: dict[str, Any] = {"gen_ai.tool.call.arguments": span.args}
     if span.input:
-        found["gen_ai.input.messages"] = [_message(message) for message in span.input]
+        attributes["gen_ai.input.messages"] = [_message(message) for message in span.input]
     if isinstance(span.output, Reply):
-        ending = {"finish_reason": span.finish_reason or span.status}
-        found["gen_ai.output.messages"] = [_message(span.output) | ending]
+        finish = {"finish_reason": span.finish_reason or span.status}
+        attributes["gen_ai.output.messages"] = [_message(span.output) | finish]
     elif span.output and not span.output.is_error:
-        found["gen_ai.tool.call.result"] = span.output.result
+        attributes["gen_ai.tool.call.result"] = span.output.result
     return {
         key: redact(json.dumps(value, default=str))
-        for key, value in found.items()
+        for key, value in attributes.items()
         if value is not None
     }
 
@@ -175,14 +176,14 @@ def _message(message: AnyMessage) -> dict[str, Any]:
     match message:
         case Message(content=str(text)):
             return {"role": message.role, "parts": [{"type": "text", "content": text}]}
-        case Message(content=tuple(given)):
-            return {"role": message.role, "parts": [_part(part) for part in given]}
+        case Message(content=tuple(content)):
+            return {"role": message.role, "parts": [_part(part) for part in content]}
         case ToolResult():
             part = {"type": "tool_call_response", "id": message.call_id, "response": message.result}
             return {"role": "tool", "parts": [part]}
     assert isinstance(message, Reply)
-    said = {"reasoning": message.reasoning, "text": message.text}
-    parts = [{"type": kind, "content": text} for kind, text in said.items() if text]
+    texts = {"reasoning": message.reasoning, "text": message.text}
+    parts = [{"type": kind, "content": text} for kind, text in texts.items() if text]
     return {"role": "assistant", "parts": [*parts, *map(_call, message.calls)]}
 
 

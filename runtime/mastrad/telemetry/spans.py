@@ -30,7 +30,7 @@ ROOT = ""  # the root agent's job
 
 
 def trace_id(run_id: str) -> str:
-    """The same in every process that works on the run."""
+    """Derives a trace id that is the same in every process that works on the run."""
     return hashlib.sha256(run_id.encode()).hexdigest()[:32]
 
 
@@ -50,7 +50,7 @@ class Span:
     call_id: str | None = None
     args: object = None
     input: list[AnyMessage] = attrs.Factory(list)
-    """An agent's task, or what a model is told beyond what it was told in the step before."""
+    """An agent's task, or the messages that a model request adds to the previous one."""
     output: Reply | ToolResult | None = None
 
     def lineage(self) -> Iterator["Span"]:
@@ -67,7 +67,7 @@ class _Job:
     agent: Span
     model: Span | None = None
     tools: dict[str, Span] = attrs.Factory(dict)
-    news: list[AnyMessage] = attrs.Factory(list)
+    next_input: list[AnyMessage] = attrs.Factory(list)
     """What the next request adds."""
 
 
@@ -89,28 +89,28 @@ class Fold:
             self._end_job(job, self.last_at, "paused")
             self._start_job(job, agent, at)
         if job in self._jobs:
-            self._read(job, at, entry)
+            self._on_entry(job, at, entry)
 
-    def _read(self, id: str, at: float, entry: Entry) -> None:
+    def _on_entry(self, id: str, at: float, entry: Entry) -> None:
         job = self._jobs[id]
         match entry:
             case Message():
-                job.news.append(entry)
+                job.next_input.append(entry)
                 if not job.agent.output:
                     job.agent.input.append(entry)
             case StepStart():
-                self._ask(job, entry.model, at)
+                self._start_model(job, entry.model, at)
             case Retry():
                 if job.model:
                     job.model.error = Failure("model_error", entry.reason)
-                    job.news = job.model.input
+                    job.next_input = job.model.input
                     self._end_model(job, at, "failed")
-                self._ask(job, entry.model, at)
+                self._start_model(job, entry.model, at)
             case Reply():
-                self._answer(job, entry, at)
+                self._on_reply(job, entry, at)
             case Summary() | SideRequest():
-                for payer in job.agent.lineage():
-                    payer.spent.add(entry.usage, entry.cost)
+                for ancestor in job.agent.lineage():
+                    ancestor.spent.add(entry.usage, entry.cost)
             case ToolCall():
                 self._tool(job, entry.call_id, entry.tool, at).args = entry.args
             case ToolResult():
@@ -118,7 +118,7 @@ class Fold:
                 span = self._tool(job, entry.call_id, entry.tool, job.agent.started_at)
                 span.output = entry
                 span.error = Failure("tool_error", entry.text) if entry.is_error else None
-                job.news.append(entry)
+                job.next_input.append(entry)
                 self._end_tool(job, entry.call_id, at, "failed" if entry.is_error else "completed")
             case Error():
                 job.agent.error = Failure(entry.code, entry.message)
@@ -132,10 +132,10 @@ class Fold:
         self.last_at = at
 
     def _start_job(self, id: str, path: str, at: float) -> None:
-        above, _, name = path.rpartition("/")
+        parent_path, _, name = path.rpartition("/")
         parent = None
         if id != ROOT:
-            callers = [job for job in self._jobs.values() if job.agent.agent == above]
+            callers = [job for job in self._jobs.values() if job.agent.agent == parent_path]
             if not callers:
                 return  # it has outlived its caller
             # After a pause, the call that delegated may not be recorded again.
@@ -152,17 +152,17 @@ class Fold:
                 self._end_tool(job, call_id, at, unfinished)
             self._close(job.agent, at, status)
 
-    def _ask(self, job: _Job, model: str, at: float) -> None:
+    def _start_model(self, job: _Job, model: str, at: float) -> None:
         self._end_model(job, at, "interrupted")
-        job.model = self._open(Span("model", model, job.agent.agent, job.agent, at, input=job.news))
-        job.news = []
+        span = Span("model", model, job.agent.agent, job.agent, at, input=job.next_input)
+        job.model, job.next_input = self._open(span), []
 
-    def _answer(self, job: _Job, reply: Reply, at: float) -> None:
+    def _on_reply(self, job: _Job, reply: Reply, at: float) -> None:
         job.agent.output = reply
         if span := job.model:
             span.name, span.output = reply.model, reply
-            for payer in span.lineage():
-                payer.spent.add(reply.usage, reply.cost)
+            for ancestor in span.lineage():
+                ancestor.spent.add(reply.usage, reply.cost)
             if reply.finish != "interrupted":  # else the job's ending, which comes next, says why
                 span.finish_reason = "tool_call" if reply.calls else reply.finish
                 self._end_model(job, at, "completed")

@@ -13,8 +13,8 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import NullSink
 from mastrad.runtime import Runtime
 from mastrad.web import openai, rpc
-from mastrad.web.gate import Gate
 from mastrad.web.mastra import agents, threads
+from mastrad.web.middleware import Middleware
 
 STUDIO = Path(__file__).with_name("studio")
 ROUTES = [*rpc.ROUTES, *openai.ROUTES, *agents.ROUTES, *threads.ROUTES]
@@ -29,7 +29,7 @@ def make_app(runtime: Runtime, token: str) -> ASGIApp:
         Mount("/studio", files),
     ]
     routers = (Router(routes, redirect_slashes=False) for routes in (public, ROUTES))
-    return Gate(runtime, token, *routers)
+    return Middleware(runtime, token, *routers)
 
 
 async def _ready(request: Request) -> JSONResponse:

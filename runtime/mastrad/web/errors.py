@@ -1,4 +1,4 @@
-"""An error as HTTP spells it."""
+"""Turns an error into an HTTP status and body."""
 
 from typing import Any
 
@@ -18,11 +18,11 @@ _STATUSES = {
 }
 
 
-class NoAnswer(MastradError):
+class RunError(MastradError):
     """A run began, and gave no answer. Its tools may have had their effect."""
 
     @classmethod
-    def of(cls, result: dict[str, Any]) -> "NoAnswer":
+    def of(cls, result: dict[str, Any]) -> "RunError":
         run_id, status = result["run_id"], result["status"]
         error = result["error"] or {"code": status, "message": f"run {run_id} was {status}."}
         return cls(error["code"], error["message"], {"run_id": run_id})
@@ -33,8 +33,8 @@ def unsupported(what: str, fix: str) -> MastradError:
 
 
 def status_of(error: MastradError) -> int:
-    """By the code's last words, so that a new `schedule_not_found` needs no entry."""
-    if isinstance(error, NoAnswer):
+    """Chooses a status by the code's suffix, so that a new `…_not_found` needs no entry."""
+    if isinstance(error, RunError):
         return 424  # SDKs repeat a request that got a 5xx, and would run the tools again
     return next((status for status, ends in _STATUSES.items() if error.code.endswith(ends)), 400)
 
@@ -44,20 +44,20 @@ def _fields_of(error: MastradError) -> dict[str, Any]:
 
 
 def error_body(path: str, error: MastradError) -> dict[str, Any]:
-    """In the form that the clients of that path expect."""
+    """Formats an error as the clients of that path expect it."""
     if path.startswith("/api/"):
         return {"error": error.message, "code": error.code}
     if path.startswith("/v1/"):
-        theirs = status_of(error) < 500 and not isinstance(error, NoAnswer)
-        kind = "invalid_request_error" if theirs else "server_error"
+        is_clients = status_of(error) < 500 and not isinstance(error, RunError)
+        kind = "invalid_request_error" if is_clients else "server_error"
         return {"error": _fields_of(error) | {"type": kind, "param": None}}
     return {"error": _fields_of(error)}
 
 
 def error_event(path: str, error: MastradError) -> tuple[dict[str, Any], bytes]:
-    """The data and the name of the event that ends a stream."""
+    """Returns the data and the name of the event that ends a stream with an error."""
     if path.startswith("/api/"):
         return {"type": "error", "payload": {"error": _fields_of(error)}}, b""
-    return (
-        (error_body(path, error), b"") if path.startswith("/v1/") else (_fields_of(error), b"error")
-    )
+    if path.startswith("/v1/"):
+        return error_body(path, error), b""
+    return _fields_of(error), b"error"

@@ -33,7 +33,7 @@ def encode(data: object) -> bytes:
     try:
         return _encoder.encode(data)
     except UnicodeError:
-        return _encoder.encode(unpack(pack(data)))  # which mends broken text
+        return _encoder.encode(unpack(pack(data)))  # replaces lone surrogates
 
 
 async def send_json(send: Send, data: object, status: int = 200) -> None:
@@ -44,7 +44,7 @@ async def send_json(send: Send, data: object, status: int = 200) -> None:
 
 
 def convert(data: object, cls: type[T], *, strict: bool = True) -> T:
-    """For other APIs' requests, whose unknown keys are passed over."""
+    """Validates a request of another vendor's API, ignoring unknown keys."""
     try:
         return msgspec.convert(data, cls, strict=strict)
     except msgspec.ValidationError as error:

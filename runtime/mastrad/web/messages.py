@@ -1,4 +1,4 @@
-"""Messages as OpenAI's and Mastra's clients write them, turned into a run's input."""
+"""Converts the messages of OpenAI's and Mastra's clients into a run's input."""
 
 import re
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ class Message(msgspec.Struct):
 
 
 def to_input(messages: Iterable[Message | str]) -> list[dict[str, Any]]:
-    """Of the assistant's earlier turns only the text is kept: their tool calls are done with."""
+    """Converts messages, keeping only the text of the assistant's earlier turns."""
     input = []
     for message in messages:
         if isinstance(message, str):

@@ -8,11 +8,11 @@ import msgspec
 import trio
 from starlette.routing import Route
 
-from mastrad.web.errors import NoAnswer, unsupported
+from mastrad.web.errors import RunError, unsupported
 from mastrad.web.exchange import Endpoint, Exchange, encode
 from mastrad.web.messages import Message, to_input
 
-_FINISHES = {"stop": "stop", "refusal": "content_filter", "tripwire": "content_filter"}
+_FINISH_REASONS = {"stop": "stop", "refusal": "content_filter", "tripwire": "content_filter"}
 
 
 class _JsonSchema(msgspec.Struct):
@@ -60,7 +60,7 @@ async def complete(exchange: Exchange) -> Any:
     if request.stream:
         live = params["options"]["output_schema"] is None  # JSON is of use only once it is checked
         return await _Stream(exchange, head, live).run(request, params | {"stream": True})
-    result = _answered(await exchange.call("agents.run", params))
+    result = _require_answer(await exchange.call("agents.run", params))
     message = {"role": "assistant", "content": _text(result), "refusal": None}
     choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish(result)}
     identity = {"id": f"chatcmpl-{result['run_id']}", "object": "chat.completion"}
@@ -69,36 +69,36 @@ async def complete(exchange: Exchange) -> Any:
 
 @attrs.define
 class _Stream:
-    """Tells the root agent's text. The protocol has no way to take any of it back."""
+    """Streams the root agent's text. The protocol has no way to retract any of it."""
 
     _exchange: Exchange
     _head: dict[str, Any]
     _live: bool
-    _gap: str = ""
+    _separator: str = ""
     _step_has_text: bool = False
-    _broken: NoAnswer | None = None
+    _error: RunError | None = None
     _scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
     async def run(self, request: _Request, params: dict[str, Any]) -> None:
         exchange = self._exchange
         with self._scope:
-            result = _answered(await exchange.call("agents.run", params, self._take))
-        if self._broken:
-            raise self._broken
+            result = _require_answer(await exchange.call("agents.run", params, self._on_event))
+        if self._error:
+            raise self._error
         if not self._step_has_text and (text := _text(result)):
-            self._emit({"content": self._gap + text})
+            self._emit({"content": self._separator + text})
         self._emit({}, _finish(result))
         if request.stream_options and request.stream_options.include_usage:
             exchange.emit(self._head | {"choices": [], "usage": _usage(result)})
         exchange.emit(b"[DONE]")
 
-    def _take(self, event: dict[str, Any]) -> None:
-        if "/" in event["agent"] or self._broken:
+    def _on_event(self, event: dict[str, Any]) -> None:
+        if "/" in event["agent"] or self._error:
             return
         match event["type"]:
             case "text-delta" if self._live:
-                self._emit({"content": self._gap + event["text"]})
-                self._gap, self._step_has_text = "", True
+                self._emit({"content": self._separator + event["text"]})
+                self._separator, self._step_has_text = "", True
             case "reasoning-delta":
                 self._emit({"reasoning_content": event["text"]})
             case "start":
@@ -108,10 +108,10 @@ class _Stream:
                 }
                 self._emit({"role": "assistant", "content": ""})
             case "step-start" if self._step_has_text:
-                self._gap, self._step_has_text = "\n\n", False
+                self._separator, self._step_has_text = "\n\n", False
             case "retry" if self._step_has_text:
                 message = f"the answer broke off, and the text so far is void: {event['reason']}"
-                self._broken = NoAnswer("stream_broken", message, {"run_id": event["run_id"]})
+                self._error = RunError("stream_broken", message, {"run_id": event["run_id"]})
                 self._scope.cancel()
 
     def _emit(self, delta: dict[str, str], finish: str | None = None) -> None:
@@ -143,14 +143,14 @@ def _run_params(request: _Request) -> dict[str, Any]:
     }
 
 
-def _answered(result: dict[str, Any]) -> dict[str, Any]:
+def _require_answer(result: dict[str, Any]) -> dict[str, Any]:
     if waiting := result["approvals"]:
         calls = ", ".join(f"{each['tool']} ({each['approval_id']})" for each in waiting)
         message = f"the run waits for approval of {calls}. Answer with `mastrad approvals`."
         details = {"run_id": result["run_id"], "approvals": waiting}
-        raise NoAnswer("approval_required", message, details)
+        raise RunError("approval_required", message, details)
     if result["status"] != "completed":
-        raise NoAnswer.of(result)
+        raise RunError.of(result)
     return result
 
 
@@ -159,7 +159,7 @@ def _text(result: dict[str, Any]) -> Any:
 
 
 def _finish(result: dict[str, Any]) -> str:
-    return _FINISHES.get(result["finish_reason"], "length")
+    return _FINISH_REASONS.get(result["finish_reason"], "length")
 
 
 def _usage(result: dict[str, Any]) -> dict[str, Any]:

@@ -72,7 +72,7 @@ def _operation(name: str, method: Method, schemas: dict[str, JsonSchema]) -> dic
 
 
 def _schema(cls: Any, schemas: dict[str, JsonSchema]) -> JsonSchema:
-    """A type that contains itself is moved to `schemas`, where OpenAPI looks for it."""
+    """Builds a type's schema, moving recursive definitions to `schemas`, as OpenAPI requires."""
     schema: JsonSchema = json.loads(json.dumps(Schema.of(cls).schema).replace("#/$defs/", _SCHEMAS))
     schemas.update(schema.pop("$defs", {}))
     return schema

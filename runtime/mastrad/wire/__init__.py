@@ -38,7 +38,7 @@ class Notification:
 
 @attrs.frozen
 class Malformed:
-    """Good msgpack that is no frame. The stream is still in step, so it can be answered."""
+    """Valid msgpack that is not a frame. The stream is intact, so it can be answered."""
 
     id: int | None
     error: MastradError
@@ -48,7 +48,7 @@ Frame = Request | Response | Notification | Malformed
 
 
 def request(id: int, method: str, params: object) -> bytes:
-    """Unlike a result, a request that is not plain data is refused, not mended."""
+    """Encodes a request. Unlike a result, one that is not plain data is refused."""
     try:
         frame: bytes = msgpack.packb(
             (0, id, method, (params,)), default=_schema, unicode_errors="replace"
@@ -96,7 +96,7 @@ class Decoder:
         )
 
     def feed(self, data: bytes | bytearray) -> Iterator[Frame]:
-        """The frames that `data` completes. After a `MastradError` the stream is lost."""
+        """Yields the frames that `data` completes. After a `MastradError` the stream is lost."""
         self._fed += len(data)
         try:
             self._unpacker.feed(data)

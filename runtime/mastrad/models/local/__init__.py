@@ -49,11 +49,11 @@ class LocalModel:
         # Only this process knows the key, and only its user can enter the folder.
         with tempfile.TemporaryDirectory(prefix="mastrad-") as folder:
             socket, key = f"{folder}/llama.sock", os.urandom(24).hex()
-            order = {"source": self.source, "socket": socket, "key": key}
+            config = {"source": self.source, "socket": socket, "key": key}
             process = await _spawn(self.root)
             assert process.stdin and process.stdout and process.stdio
             try:
-                await process.stdin.send_all(json.dumps(order).encode() + b"\n")
+                await process.stdin.send_all(json.dumps(config).encode() + b"\n")
                 if (answer := (await process.stdout.receive_some()).decode().strip()) != READY:
                     raise unavailable(answer or f"llama.cpp died ({await process.wait()}).")
                 route = Route(urlsplit(_LLAMA_CPP.base_url), unix_socket=socket)

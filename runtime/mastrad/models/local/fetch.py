@@ -13,7 +13,7 @@ PREFERRED = ("q4_k_m", "q8_0", "")
 
 
 def fetch(source: str) -> Path:
-    """`source` is the path of a .gguf file, `owner/repo`, or `owner/repo:quantisation`."""
+    """Finds or downloads `source`: a .gguf file, `owner/repo`, or `owner/repo:quantisation`."""
     if source.lower().endswith(".gguf"):
         if not (path := Path(source).expanduser().absolute()).is_file():
             raise unavailable(f"there is no file {path}. Check the model's name.")

@@ -83,7 +83,7 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: dict[str,
 
 
 def _read(path: Path) -> Iterator[tuple[str, Tensor]]:
-    """numpy has no bfloat16, which is the upper half of a float32."""
+    """Reads bfloat16 tensors, which numpy lacks, as the upper halves of float32s."""
     data = np.memmap(path, np.uint8, "r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:start].tobytes())

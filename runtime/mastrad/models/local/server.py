@@ -1,4 +1,4 @@
-"""The child process. It reads its order from stdin, answers on stdout, and dies with its parent."""
+"""The llama.cpp process: reads its config on stdin, reports on stdout, and dies with its parent."""
 
 import json
 import os
@@ -17,14 +17,14 @@ from mastrad.models.local import CONTEXT_WINDOW, READY, unavailable
 
 def main() -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # progress bars come from a background group
-    order = json.loads(sys.stdin.readline())
-    threading.Thread(target=_die_with_parent, args=(order["socket"],), daemon=True).start()
+    config = json.loads(sys.stdin.readline())
+    threading.Thread(target=_die_with_parent, args=(config["socket"],), daemon=True).start()
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
         from mastrad.models.local.fetch import fetch
 
-        _server = _serve(fetch(order["source"]), order["socket"], order["key"])
+        _server = _serve(fetch(config["source"]), config["socket"], config["key"])
     except Exception as error:
         print(describe(error), file=parent, flush=True)
     else:
@@ -55,8 +55,8 @@ def _serve(gguf: Path, socket: str, key: str) -> Any:
             return xllamacpp.Server(params)
         except Exception as error:
             log.seek(0)
-            said = re.search(r"error[^\n]*", log.read().decode(errors="replace"))
-            message = f"llama.cpp cannot load {gguf}: {said[0] if said else error}."
+            logged = re.search(r"error[^\n]*", log.read().decode(errors="replace"))
+            message = f"llama.cpp cannot load {gguf}: {logged[0] if logged else error}."
             raise unavailable(f"{message} Use another GGUF file.") from None
 
 

@@ -15,7 +15,7 @@ from mastrad.web.messages import Message, to_input
 
 Call = tuple[str, dict[str, Any]]
 
-# To pass over any of these would be to do something other than what was asked.
+# Ignoring any of these would change what the request means.
 _REFUSED = {
     "clientTools": "Add the tools to the agent's folder.",
     "toolsets": "Add the tools to the agent's folder.",
@@ -86,12 +86,12 @@ async def get_agent(exchange: Exchange) -> Any:
 
 async def generate(read: Callable[[Exchange], Call], exchange: Exchange) -> Any:
     chunks = Chunks(lambda chunk: None)
-    return chunks.summarize(await exchange.call(*read(exchange), chunks.take))
+    return chunks.summarize(await exchange.call(*read(exchange), chunks.on_event))
 
 
 async def stream(read: Callable[[Exchange], Call], exchange: Exchange) -> None:
     chunks = Chunks(exchange.emit)
-    chunks.end(await exchange.call(*read(exchange), chunks.take))
+    chunks.end(await exchange.call(*read(exchange), chunks.on_event))
     exchange.emit(b"[DONE]")
 
 
@@ -179,7 +179,7 @@ def _post(action: str, handler: Any, read: Callable[[Exchange], Call]) -> Route:
     return Route(f"/api/agents/{{agent}}/{action}", endpoint, methods=["POST"])
 
 
-_approve, _decline = (functools.partial(_read_answer, word) for word in (True, False))
+_approve, _decline = (functools.partial(_read_answer, approve) for approve in (True, False))
 
 ROUTES = [
     _post("stream", stream, _read_run),

@@ -1,15 +1,15 @@
-"""A run's events as Mastra's chunks, and its end as Mastra's result. No I/O."""
+"""Converts a run's events to Mastra's chunks, and its result to Mastra's, with no I/O."""
 
 from collections.abc import Callable
 from typing import Any
 
 import attrs
 
-from mastrad.web.errors import NoAnswer
+from mastrad.web.errors import RunError
 
 Data = dict[str, Any]
 
-_REASONS = {"stop": "stop", "refusal": "content-filter", "tripwire": "tripwire"}
+_FINISH_REASONS = {"stop": "stop", "refusal": "content-filter", "tripwire": "tripwire"}
 _RESUME_SCHEMA = '{"type":"object","properties":{"approved":{"type":"boolean"}}}'
 
 
@@ -33,7 +33,7 @@ class _Step:
 
 @attrs.define
 class Chunks:
-    """Of a sub-agent, only its call, its approvals and its answer are told."""
+    """Converts one run. A sub-agent appears only as its call, its approvals and its answer."""
 
     _emit: Callable[[Data], None]
     _run_id: str = ""
@@ -43,12 +43,12 @@ class Chunks:
     """The kind and the id of the text or reasoning that is under way."""
     _tripwire: Data | None = None
 
-    def take(self, event: Data) -> None:
+    def on_event(self, event: Data) -> None:
         if "/" in event["agent"]:
             return
         self._run_id, kind = event["run_id"], event["type"]
         if kind in ("text-delta", "reasoning-delta"):
-            self._say(kind.removesuffix("-delta"), event)
+            self._on_delta(kind.removesuffix("-delta"), event)
             return
         self._end_block()
         match kind:
@@ -58,18 +58,18 @@ class Chunks:
                 self._begin_step()
             case "retry" if self._step.text or self._step.reasoning:
                 self._steps.pop()
-                self._chunk("step-finish", _ending("retry", {"usage": {}}, continued=True))
+                self._chunk("step-finish", _finish_payload("retry", {"usage": {}}, continued=True))
                 self._begin_step()
             case "step-finish":
                 step = self._step
                 step.usage, more = _usage(event["usage"]), bool(step.calls or step.results)
-                ending = _ending("tool-calls" if more else "stop", step.describe(), continued=more)
-                self._chunk("step-finish", ending)
+                reason = "tool-calls" if more else "stop"
+                self._chunk("step-finish", _finish_payload(reason, step.describe(), continued=more))
             case "tripwire" if not event["retry"]:
                 self._tripwire = {"reason": event["reason"], "processorId": event["processor"]}
                 self._chunk("tripwire", self._tripwire)
             case "tool-call" | "tool-output" | "tool-result":
-                self._tell_of_tool(event)
+                self._on_tool_event(event)
 
     def end(self, result: Data) -> None:
         self._run_id = result["run_id"]
@@ -80,18 +80,18 @@ class Chunks:
         elif result["status"] == "cancelled":
             self._chunk("abort", {})
         elif result["status"] != "completed":
-            raise NoAnswer.of(result)
+            raise RunError.of(result)
         else:
             if result["object"] is not None:
                 for kind in "object", "object-result":
                     self._emit(self._envelope(kind) | {"object": result["object"]})
             output = {"text": result["text"], "usage": _usage(result["usage"])}
-            self._chunk("finish", _ending(_reason(result), output, continued=False))
+            self._chunk("finish", _finish_payload(_reason(result), output, continued=False))
 
     def summarize(self, result: Data) -> Data:
-        """What `generate` answers."""
+        """Builds the response of `generate`."""
         if result["status"] not in ("completed", "suspended"):
-            raise NoAnswer.of(result)
+            raise RunError.of(result)
         steps, usage = self._steps, _usage(result["usage"])
         summary = {
             "runId": result["run_id"],
@@ -123,7 +123,7 @@ class Chunks:
         self._steps.append(_Step())
         self._chunk("step-start", {"messageId": self._run_id, "request": {}, "warnings": []})
 
-    def _say(self, kind: str, event: Data) -> None:
+    def _on_delta(self, kind: str, event: Data) -> None:
         if not self._block or self._block[0] != kind:
             self._end_block()
             self._block = kind, f"{kind}-{event['seq']}"
@@ -136,7 +136,7 @@ class Chunks:
             self._chunk(f"{self._block[0]}-end", {"id": self._block[1]})
             self._block = None
 
-    def _tell_of_tool(self, event: Data) -> None:
+    def _on_tool_event(self, event: Data) -> None:
         id, kind = event["call_id"], event["type"]
         call = {"toolCallId": id, "toolName": event["tool"]}
         if kind == "tool-output":
@@ -160,7 +160,7 @@ class Chunks:
 
 
 def approval_id(call_id: str, run_id: str) -> str:
-    """Mastra names an approval by the two ids that ours is made of."""
+    """Builds our approval id from the two ids by which Mastra names an approval."""
     return f"{call_id}-{run_id}"
 
 
@@ -174,10 +174,10 @@ def waiting_call(approval: Data) -> Data:
 
 
 def _reason(result: Data) -> str:
-    return _REASONS.get(result["finish_reason"], "length")
+    return _FINISH_REASONS.get(result["finish_reason"], "length")
 
 
-def _ending(reason: str, output: Data, *, continued: bool) -> Data:
+def _finish_payload(reason: str, output: Data, *, continued: bool) -> Data:
     return {
         "stepResult": {"reason": reason, "isContinued": continued},
         "output": output,

@@ -25,7 +25,7 @@ class _Query(msgspec.Struct, rename="camel"):
     direction: Literal["ASC", "DESC"] | None = None
 
 
-class _Labels(msgspec.Struct, rename="camel"):
+class _ThreadFields(msgspec.Struct, rename="camel"):
     thread_id: str | None = None
     resource_id: str | None = None
     title: str | None = None
@@ -39,37 +39,38 @@ async def get_status(exchange: Exchange) -> Any:
 
 async def list_threads(exchange: Exchange) -> Any:
     query = _query(exchange)
-    window = _window(query, 100)
+    window = _paging(query, 100)
     order = "updated_at" if query.field == "updatedAt" else "created_at"
     page = await exchange.call("threads.page", window | {"agent": query.agent_id, "order": order})
     return {"threads": list(map(_thread, page["threads"])), **_counts(query, window, page)}
 
 
 async def create_thread(exchange: Exchange) -> Any:
-    labels = exchange.body_as(_Labels)
-    thread = labels.thread_id or str(uuid.uuid4())
-    return await _save(exchange, thread, _query(exchange).agent_id, labels.resource_id, labels)
+    fields = exchange.body_as(_ThreadFields)
+    thread = fields.thread_id or str(uuid.uuid4())
+    return await _save(exchange, thread, _query(exchange).agent_id, fields.resource_id, fields)
 
 
 async def get_thread(exchange: Exchange) -> Any:
-    return _thread(await exchange.call("threads.get", _which(exchange)))
+    return _thread(await exchange.call("threads.get", _identify(exchange)))
 
 
 async def update_thread(exchange: Exchange) -> Any:
-    old, labels = await exchange.call("threads.get", _which(exchange)), exchange.body_as(_Labels)
-    resource = labels.resource_id or old["resource"]
-    return await _save(exchange, old["thread"], old["agent"], resource, labels)
+    old = await exchange.call("threads.get", _identify(exchange))
+    fields = exchange.body_as(_ThreadFields)
+    resource = fields.resource_id or old["resource"]
+    return await _save(exchange, old["thread"], old["agent"], resource, fields)
 
 
 async def delete_thread(exchange: Exchange) -> Any:
-    await exchange.call("threads.delete", _which(exchange))
+    await exchange.call("threads.delete", _identify(exchange))
     return {"result": "Thread deleted"}
 
 
 async def list_messages(exchange: Exchange) -> Any:
-    """With no order asked for, the first page is the newest, and each reads oldest first."""
-    query, thread = _query(exchange), await exchange.call("threads.get", _which(exchange))
-    window = _window(query, 40)
+    """Lists a page. By default the first page is the newest, and each reads oldest first."""
+    query, thread = _query(exchange), await exchange.call("threads.get", _identify(exchange))
+    window = _paging(query, 40)
     page = await exchange.call("threads.message_page", window | exchange.path)
     messages = list(_messages(thread, page["messages"]))[:: -1 if query.direction == "DESC" else 1]
     return {"messages": messages, "uiMessages": None, **_counts(query, window, page)}
@@ -87,20 +88,20 @@ def _query(exchange: Exchange) -> _Query:
     return convert(given, _Query, strict=False)
 
 
-def _which(exchange: Exchange) -> Data:
+def _identify(exchange: Exchange) -> Data:
     return {"thread": exchange.path["thread"], "resource": _query(exchange).resource_id}
 
 
 async def _save(
-    exchange: Exchange, thread: str, agent: str | None, resource: str | None, labels: _Labels
+    exchange: Exchange, thread: str, agent: str | None, resource: str | None, fields: _ThreadFields
 ) -> Data:
     params = {"thread": thread, "agent": agent, "resource": resource}
-    given = {"title": labels.title, "metadata": labels.metadata}
+    given = {"title": fields.title, "metadata": fields.metadata}
     return _thread(await exchange.call("threads.save", params | given))
 
 
-def _window(query: _Query, usual: int) -> Data:
-    size = usual if query.per_page is None else query.per_page
+def _paging(query: _Query, default_size: int) -> Data:
+    size = default_size if query.per_page is None else query.per_page
     offset, limit = (0, MAX_COUNT) if isinstance(size, str) else (query.page * size, size)
     return {
         "resource": query.resource_id,
@@ -125,13 +126,13 @@ def _thread(thread: Data) -> Data:
         "resourceId": thread["resource"],
         "title": thread["title"] or "",
         "metadata": thread["metadata"],
-        "createdAt": _moment(thread["created_at"]),
-        "updatedAt": _moment(thread["updated_at"]),
+        "createdAt": _datetime(thread["created_at"]),
+        "updatedAt": _datetime(thread["updated_at"]),
     }
 
 
 def _messages(thread: Data, stored: list[Data]) -> Iterator[Data]:
-    """Mastra keeps a tool's result inside the message that made the call."""
+    """Converts stored messages, putting each tool result inside the message that called it."""
     results = {each["call_id"]: each for each in stored if each["role"] == "tool"}
     for message in stored:
         if message["role"] in ("user", "assistant"):
@@ -143,7 +144,7 @@ def _messages(thread: Data, stored: list[Data]) -> Iterator[Data]:
                 "role": message["role"],
                 "threadId": thread["thread"],
                 "resourceId": thread["resource"],
-                "createdAt": _moment(message["at"]),
+                "createdAt": _datetime(message["at"]),
                 "content": {"format": 2, "parts": parts, "content": text},
             }
 
@@ -163,15 +164,15 @@ def _file(part: Data) -> Data:
 def _invocation(call: Data, results: dict[str, Data]) -> Data:
     try:
         args = parse_json(call["arguments"].strip() or "{}")
-    except Invalid:  # the model was told so
+    except Invalid:  # the model got an error for these
         args = call["arguments"]
-    told = {"state": "call", "toolCallId": call["call_id"], "toolName": call["tool"], "args": args}
+    part = {"state": "call", "toolCallId": call["call_id"], "toolName": call["tool"], "args": args}
     if result := results.get(call["call_id"]):
-        told |= {"state": "result", "result": result["content"], "isError": result["is_error"]}
-    return {"type": "tool-invocation", "toolInvocation": told}
+        part |= {"state": "result", "result": result["content"], "isError": result["is_error"]}
+    return {"type": "tool-invocation", "toolInvocation": part}
 
 
-def _moment(seconds: float) -> datetime.datetime:
+def _datetime(seconds: float) -> datetime.datetime:
     return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
 

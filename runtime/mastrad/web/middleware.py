@@ -1,4 +1,4 @@
-"""What every request passes first: its host, origin, token and size."""
+"""Checks every request's host, origin, token and size, and turns errors into responses."""
 
 import hmac
 import re
@@ -22,7 +22,7 @@ Headers = list[tuple[bytes, bytes]]
 
 _PUBLIC = re.compile(r"/|/health|/ready|/studio/.*")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]+)?")
-_SAFETY = [
+_SECURITY_HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'self'; img-src 'self' data: blob:; object-src 'none'; "
@@ -30,12 +30,16 @@ _SAFETY = [
     ),
     (b"x-content-type-options", b"nosniff"),
 ]
-_PAGE = [*_SAFETY, (b"cache-control", b"no-cache"), (b"referrer-policy", b"no-referrer")]
-_DATA = [*_SAFETY, (b"cache-control", b"no-store")]
+_PAGE_HEADERS = [
+    *_SECURITY_HEADERS,
+    (b"cache-control", b"no-cache"),
+    (b"referrer-policy", b"no-referrer"),
+]
+_DATA_HEADERS = [*_SECURITY_HEADERS, (b"cache-control", b"no-store")]
 
 
 @attrs.frozen
-class Gate:
+class Middleware:
     runtime: Runtime
     token: str = attrs.field(repr=False)
     public: ASGIApp
@@ -52,9 +56,9 @@ class Gate:
             await send(message)
 
         headers, is_public = dict(scope["headers"]), _PUBLIC.fullmatch(scope["path"])
-        added, body = _PAGE if is_public else _DATA, _Body(receive)
+        added, body = _PAGE_HEADERS if is_public else _DATA_HEADERS, _Body(receive)
         try:
-            if cors := self._check_source(headers):
+            if cors := self._check_origin(headers):
                 added = added + cors
                 if scope["method"] == "OPTIONS":
                     added += _preflight(headers)
@@ -72,8 +76,8 @@ class Gate:
             await body.discard()
             await send_json(send_with_headers, error_body(scope["path"], error), status)
 
-    def _check_source(self, headers: dict[bytes, bytes]) -> Headers:
-        """For a page of another origin that is allowed, the headers that tell its browser so."""
+    def _check_origin(self, headers: dict[bytes, bytes]) -> Headers:
+        """Refuses an unknown host or origin. Returns the CORS headers for an allowed origin."""
         settings = self.runtime.project.settings.http_or_default
         host = headers.get(b"host", b"").decode("latin-1").lower()
         name = (found[1] or found[2]) if (found := _HOST.fullmatch(host)) else ""
@@ -91,9 +95,8 @@ class Gate:
 
     def _check_token(self, headers: dict[bytes, bytes]) -> None:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() != b"bearer" or not hmac.compare_digest(
-            token.strip(), self.token.encode()
-        ):
+        matches = hmac.compare_digest(token.strip(), self.token.encode())
+        if scheme.lower() != b"bearer" or not matches:
             raise MastradError(
                 "unauthorized",
                 "the token is missing or wrong. Send `Authorization: Bearer <token>`, with the "
@@ -121,7 +124,7 @@ class _Body:
         raise MastradError("too_slow", f"the body did not arrive within {BODY_SECONDS:g} s.")
 
     async def discard(self) -> None:
-        """A client that is cut off while it sends sees a reset, and not why it was refused."""
+        """Reads the rest of the body, or a client that is still sending would see only a reset."""
         with trio.move_on_after(DISCARD_SECONDS):
             while self._more:
                 await self._next()
