@@ -14,17 +14,6 @@ from tqdm import tqdm
 Tensor = NDArray[np.float32]
 
 _Q8_0 = gguf.GGMLQuantizationType.Q8_0
-_NAMES = {
-    "embed_tokens": "token_embd",
-    "norm": "output_norm",
-    "input_layernorm": "attn_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "self_attn.q_proj": "attn_q",
-    "self_attn.k_proj": "attn_k",
-    "self_attn.v_proj": "attn_v",
-    "self_attn.o_proj": "attn_output",
-    "shared_mlp.output_linear": "ffn_down",
-}
 
 
 def convert(folder: Path, target: Path) -> None:
@@ -88,24 +77,21 @@ def _read(path: Path) -> Iterator[tuple[str, Tensor]]:
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     header = json.loads(data[8:start].tobytes())
     header.pop("__metadata__", None)
-    for name, tensor in tqdm(
-        header.items(), desc="Converting to GGUF", unit="tensor", disable=None
-    ):
+    for name, tensor in tqdm(header.items(), "Converting to GGUF", unit="tensor", disable=None):
         begin, end = (start + offset for offset in tensor["data_offsets"])
         bits = data[begin:end].view(np.uint16).astype(np.uint32) << 16
         yield name, bits.view(np.float32).reshape(tensor["shape"])
 
 
 def _rename(source: str, tensor: Tensor, config: dict[str, Any]) -> Iterator[tuple[str, Tensor]]:
-    name, block = source.removeprefix("model.").removesuffix(".weight"), ""
-    if name.startswith("layers."):
-        _, number, name = name.split(".", 2)
-        block = f"blk.{number}."
-    if name == "shared_mlp.input_linear":
-        yield from zip((f"{block}ffn_gate", f"{block}ffn_up"), np.split(tensor, 2), strict=True)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GRANITE, config["num_hidden_layers"])
+    name = source.removesuffix(".weight").replace("shared_mlp.output_linear", "mlp.down_proj")
+    if name.endswith("shared_mlp.input_linear"):
+        for kind, half in zip(("gate", "up"), np.split(tensor, 2), strict=True):
+            yield names[name.replace("shared_mlp.input_linear", f"mlp.{kind}_proj")], half
         return
-    if name in ("self_attn.q_proj", "self_attn.k_proj"):
+    if name.endswith(("q_proj", "k_proj")):
         # llama.cpp rotates neighbouring pairs of a head; the checkpoint pairs its two halves.
-        half = config["hidden_size"] // config["num_attention_heads"] // 2
-        tensor = tensor.reshape(-1, 2, half, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-    yield block + _NAMES[name], tensor
+        size = config["hidden_size"] // config["num_attention_heads"] // 2
+        tensor = tensor.reshape(-1, 2, size, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+    yield names[name], tensor
