@@ -148,3 +148,12 @@ def test_deltas_that_arrive_together_leave_as_one():
         ("reasoning-delta", "ab"),
         ("text-delta", "cd"),
     ]
+
+
+@pytest.mark.parametrize("count", ["7", -1, 2**40, [7], None])
+def test_a_malformed_token_count_is_zero_and_the_reply_stands(count):
+    usage = {"prompt_tokens": 3, "completion_tokens": count, "prompt_tokens_details": count}
+    choice = {"delta": {"content": "Hi"}, "finish_reason": "stop"}
+    reader = ChatReader("p/m")
+    reader.feed(f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n".encode())
+    assert (reader.reply().text, reader.reply().usage) == ("Hi", Usage(3, 0))
