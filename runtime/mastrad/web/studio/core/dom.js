@@ -29,9 +29,9 @@ export function refill(element, ...children) {
   const nameOf = (control) => control.dataset.key ?? control.getAttribute("href");
   const name = element.contains(document.activeElement) && nameOf(document.activeElement);
   const controls = fill(element, children).querySelectorAll("[data-key], [href]");
-  const heir = name && [...controls].find((control) => nameOf(control) === name);
-  if (heir) heir.focus({ preventScroll: true });
-  return Boolean(heir);
+  const match = name && [...controls].find((control) => nameOf(control) === name);
+  if (match) match.focus({ preventScroll: true });
+  return Boolean(match);
 }
 
 const isShown = (value) => value != null && value !== false;

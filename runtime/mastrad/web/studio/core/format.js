@@ -48,7 +48,7 @@ export function size(bytes) {
 }
 
 /** A message's content is text, or a list of parts. */
-export function said(content) {
+export function textOf(content) {
   if (typeof content === "string") return content;
   return content.map((part) => part.text ?? `[${part.name ?? part.type}]`).join(" ");
 }

@@ -10,7 +10,7 @@ export function parse(text) {
 }
 
 /** Characters that cannot be seen, or that reorder the text around them, are spelled out. */
-export function spell(value, indent = 2) {
+export function toJson(value, indent = 2) {
   const escape = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return JSON.stringify(value ?? null, null, indent).replace(UNSEEN, (character) =>
     character.split("").map(escape).join(""),

@@ -136,7 +136,7 @@ function paragraph(lines, start) {
   return { node: h("p", inline(text.join("\n"))), end };
 }
 
-/** Of each column, if a table begins at `start`. */
+/** Returns each column's alignment, if a table begins at `start`. */
 function alignments(lines, start) {
   if (!lines[start].includes("|") || !lines[start + 1]?.includes("|")) return;
   const marks = cells(lines[start + 1]).map((cell) => UNDERLINE.exec(cell));

@@ -9,7 +9,7 @@ export class RpcError extends Error {
     Object.assign(this, { code, details });
   }
 
-  /** The same request may well work in a moment. */
+  /** Whether the error is transient, so that the same request may soon work. */
   get passing() {
     return ["offline", "restarting", "shutting_down"].includes(this.code);
   }

@@ -1,11 +1,11 @@
-// One agent: a chat with it, its threads, and what it is made of.
+// One agent: a chat with it, its threads, and its overview.
 
 import { inThisTab, onThread } from "../core/conversation.js";
 import { h } from "../core/dom.js";
 import { live } from "../core/live.js";
 import { link } from "../core/router.js";
 import { call } from "../core/rpc.js";
-import { anatomy } from "../ui/anatomy.js";
+import { overview } from "../ui/overview.js";
 import { chat } from "../ui/chat.js";
 import { group, jsonField, textField } from "../ui/form.js";
 import { icon } from "../ui/icons.js";
@@ -15,7 +15,7 @@ import { threadList } from "../ui/threads.js";
 export async function agentPage({ id, query, signal }) {
   const load = () => call("agents.get", { agent: id });
   const agent = await load();
-  const about = await live(signal, load, (latest) => anatomy(id, latest));
+  const about = await live(signal, load, (latest) => overview(id, latest));
   if (id.includes("/")) return subagentPage(id, agent, about);
 
   const conversation = agent.memory ? await onThread(id, query.thread) : inThisTab(id);
@@ -83,7 +83,7 @@ function runSettings(id, conversation) {
   return {
     ...group({ resource, context }),
     used(params) {
-      // The next chat must not speak as the end user whose thread was open.
+      // The next chat must not run as the end user whose thread was open.
       const chosen = resource.control.disabled ? last.resource : params.resource;
       sessionStorage.setItem(
         key,

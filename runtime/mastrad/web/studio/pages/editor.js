@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { model } from "../core/format.js";
-import { spell } from "../core/json.js";
+import { toJson } from "../core/json.js";
 import { live } from "../core/live.js";
 import { go, link } from "../core/router.js";
 import { call } from "../core/rpc.js";
@@ -94,7 +94,7 @@ export async function storedAgentPage({ id }) {
 function versionCard(current, record, previous) {
   const { version, id, created_at, updated_at, ...fields } = record;
   const changed = Object.keys(fields).filter(
-    (key) => previous && spell(fields[key]) !== spell(previous[key]),
+    (key) => previous && toJson(fields[key]) !== toJson(previous[key]),
   );
   const shown = Object.entries(fields).filter(([key, value]) =>
     previous ? changed.includes(key) : value != null && value.length !== 0,

@@ -1,4 +1,4 @@
-// One run: its figures, its waterfall, its scores, and all that was said in it.
+// One run: its figures, its waterfall, its scores, and its transcript.
 
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";

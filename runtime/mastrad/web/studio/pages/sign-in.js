@@ -1,4 +1,4 @@
-// What a browser with no token sees.
+// The sign-in page, for a browser with no token.
 
 import { h } from "../core/dom.js";
 import { call } from "../core/rpc.js";

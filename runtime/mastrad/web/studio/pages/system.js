@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { count, moment, number } from "../core/format.js";
-import { spell } from "../core/json.js";
+import { toJson } from "../core/json.js";
 import { live } from "../core/live.js";
 import { call } from "../core/rpc.js";
 import { action, announce } from "../ui/actions.js";
@@ -72,7 +72,7 @@ function row({ name, state, restarts, runs, error, failed_at, ...more }) {
       runs > 0 && badge("running", count(runs, "run")),
       restarts > 0 && badge("restarting", count(restarts, "restart")),
       notes.map(([key, value]) =>
-        muted(`${key} ${typeof value === "string" ? value : spell(value, 0)}`),
+        muted(`${key} ${typeof value === "string" ? value : toJson(value, 0)}`),
       ),
     ),
     error && h("p.fault", failed_at ? `${moment(failed_at)}: ${error}` : error),

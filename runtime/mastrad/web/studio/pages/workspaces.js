@@ -10,7 +10,7 @@ import { icon } from "../ui/icons.js";
 import { badge, card, chip, empty, facts, page, section } from "../ui/parts.js";
 import { terminal } from "../ui/terminal.js";
 
-/** Those in use, each with its stored record if it has one. */
+/** Lists the workspaces in use, each with its stored record if it has one. */
 async function load() {
   const [all, stored] = await Promise.all([
     call("workspaces.list"),
@@ -72,7 +72,7 @@ export async function workspacePage({ id: address, signal }) {
   const { id, name, description, agents, sandbox, filesystem, scope, source } = workspace;
   const opened = h("div.split");
 
-  // Opening may start a sandbox that costs money, so it waits to be asked for.
+  // Opening may start a sandbox that costs money, so it waits for a click.
   async function open(whose) {
     const where = { ...(agent ? { agent } : { workspace: id }), ...whose };
     await call("workspaces.list_files", where);

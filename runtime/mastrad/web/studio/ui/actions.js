@@ -1,4 +1,4 @@
-// Buttons that ask the daemon for something, and the question before one that cannot be undone.
+// Buttons that ask the daemon for something, and the confirmation before an irreversible one.
 
 import { h } from "../core/dom.js";
 import { tick } from "../core/live.js";

@@ -96,7 +96,7 @@ export async function agentFields(saved) {
   return { element: fields.element, read };
 }
 
-/** What is chosen but no longer offered stays in sight, so that a save does not drop it unseen. */
+/** What is chosen but no longer offered stays visible, so that a save does not drop it unseen. */
 function several(about, chosen = [], offered) {
   const gone = chosen.filter((id) => !offered.some((each) => each.id === id));
   return choiceField(about, chosen, [

@@ -1,4 +1,4 @@
-// One run as it unfolds: its transcript, whatever it waits for, and how it ended.
+// Shows one run live: its transcript, what it waits for, and how it ended.
 
 import { fill, h } from "../core/dom.js";
 import * as format from "../core/format.js";

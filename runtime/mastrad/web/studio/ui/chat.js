@@ -1,7 +1,7 @@
 // A conversation with one agent. Each turn is a detached run, so it outlives the page.
 
 import { fill, h } from "../core/dom.js";
-import { said } from "../core/format.js";
+import { textOf } from "../core/format.js";
 import { call, newId } from "../core/rpc.js";
 import { action, whileBusy } from "./actions.js";
 import { answer } from "./answer.js";
@@ -17,7 +17,7 @@ const NEAR_THE_END = 80;
  */
 export function chat({ name, turns, welcome, start, signal }) {
   const log = h("div.log");
-  const trouble = h("div.live");
+  const errors = h("div.live");
   const input = h("textarea", {
     rows: 1,
     placeholder: `Message ${name}`,
@@ -36,7 +36,7 @@ export function chat({ name, turns, welcome, start, signal }) {
     hidden: true,
   });
   const composer = h("form.composer", { onsubmit: submit, onkeydown: press }, input, send, stop);
-  const scroller = followingItsEnd(log);
+  const scroller = autoScroll(log);
 
   function draw(turn) {
     const { run_id, content } = turn;
@@ -46,7 +46,8 @@ export function chat({ name, turns, welcome, start, signal }) {
       send.hidden = running.size > 0;
       stop.hidden = !send.hidden;
     }
-    return h("article.turn", h("p.question", said(content)), answer(run_id, signal, { onResult }));
+    const question = h("p.question", textOf(content));
+    return h("article.turn", question, answer(run_id, signal, { onResult }));
   }
 
   function earlier(end) {
@@ -64,7 +65,7 @@ export function chat({ name, turns, welcome, start, signal }) {
     const turn = { run_id: newId(), content: input.value };
     if (running.size || !turn.content.trim()) return;
     whileBusy(send, async () => {
-      fill(trouble);
+      fill(errors);
       await start(turn);
       turns.push(turn);
       input.value = input.value.replace(turn.content, "");
@@ -72,7 +73,7 @@ export function chat({ name, turns, welcome, start, signal }) {
       log.append(draw(turn));
       scroller.scrollTop = scroller.scrollHeight;
       input.focus();
-    }).catch((error) => fill(trouble, failure(error)));
+    }).catch((error) => fill(errors, failure(error)));
   }
 
   async function cancel() {
@@ -87,11 +88,11 @@ export function chat({ name, turns, welcome, start, signal }) {
   }
 
   fill(log, turns.length ? earlier(turns.length) : welcome);
-  return h("div.chat", scroller, h("div.dock", trouble, composer));
+  return h("div.chat", scroller, h("div.dock", errors, composer));
 }
 
 /** Stays at the end as the content grows, unless the reader has scrolled up. */
-function followingItsEnd(content) {
+function autoScroll(content) {
   const scroller = h("div.scroller", content);
   let [following, last] = [true, 0];
   scroller.onscroll = () => {

@@ -11,7 +11,7 @@ export function fileBrowser(where) {
   const element = h("div.panel.files");
   let folder = [];
 
-  /** Shows the place that `names` lead to, or why it cannot. */
+  /** Shows the file or folder at the path `names`, or the error. */
   async function visit(names, draw) {
     const content = await draw(names).catch(failure);
     const focused = element.contains(document.activeElement);

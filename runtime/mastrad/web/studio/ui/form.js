@@ -4,7 +4,7 @@
 // adds what is wrong to `faults`. Its `path` is the one that the daemon uses for it, with dots.
 
 import { fill, h } from "../core/dom.js";
-import { parse, spell } from "../core/json.js";
+import { parse, toJson } from "../core/json.js";
 import { whileBusy } from "./actions.js";
 import { failure, sentence } from "./parts.js";
 
@@ -116,7 +116,7 @@ export function numberField(about, value, attributes) {
 }
 
 export function jsonField(about, value, attributes) {
-  const text = value === undefined ? "" : spell(value);
+  const text = value === undefined ? "" : toJson(value);
   const control = h("textarea.mono", {
     rows: Math.min(text.split("\n").length + 1, MAX_ROWS),
     spellcheck: "false",
@@ -142,7 +142,8 @@ export function checkField(about, value) {
 
 /** `choices` is a list of `[value, label]`. */
 export function selectField(about, value, choices) {
-  const option = ([each, label]) => h("option", { selected: spell(each) === spell(value) }, label);
+  const option = ([each, label]) =>
+    h("option", { selected: toJson(each) === toJson(value) }, label);
   const control = h("select", choices.map(option));
   return field(about, control, () => choices[control.selectedIndex]?.[0]);
 }
@@ -177,7 +178,7 @@ export function choiceField({ path, label, none, type = "checkbox" }, chosen, ch
 /** For an update: reads the `id` and what was changed, so the rest stays just as it is stored. */
 export function changesIn({ element, read }) {
   const before = read([]);
-  const isNeeded = ([key, value]) => key === "id" || spell(value) !== spell(before[key]);
+  const isNeeded = ([key, value]) => key === "id" || toJson(value) !== toJson(before[key]);
   return {
     element,
     read: (faults) => Object.fromEntries(Object.entries(read(faults)).filter(isNeeded)),

@@ -1,8 +1,8 @@
-// The small things that every page is made of.
+// The small components that pages share.
 
 import { h } from "../core/dom.js";
 import { NONE, moment, relative } from "../core/format.js";
-import { spell } from "../core/json.js";
+import { toJson } from "../core/json.js";
 import { link } from "../core/router.js";
 import { icon } from "./icons.js";
 
@@ -55,7 +55,7 @@ export const sentence = (message) =>
 export const failure = (error) => notice("bad", sentence(error.message));
 
 /** Text as it is, and any other value as JSON. */
-export const data = (value) => h("pre.data", typeof value === "string" ? value : spell(value));
+export const data = (value) => h("pre.data", typeof value === "string" ? value : toJson(value));
 
 export function time(at) {
   if (at == null) return NONE;

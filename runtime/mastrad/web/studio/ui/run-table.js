@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import * as format from "../core/format.js";
-import { spell } from "../core/json.js";
+import { toJson } from "../core/json.js";
 import { link } from "../core/router.js";
 import { badge, table, time } from "./parts.js";
 
@@ -28,5 +28,5 @@ export function runBadge({ status, finish_reason }) {
 }
 
 function preview({ error, text, object }) {
-  return error?.message ?? (text || (object == null ? "" : spell(object, 0)));
+  return error?.message ?? (text || (object == null ? "" : toJson(object, 0)));
 }

@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { words } from "../core/format.js";
-import { spell } from "../core/json.js";
+import { toJson } from "../core/json.js";
 import {
   checkField,
   field,
@@ -74,22 +74,22 @@ function simplify(schema, root) {
   return { ...target, ...schema, type: types.length === 1 ? types[0] : undefined };
 }
 
-/** Until it is changed it gives back `value` itself, which its control may be unable to hold. */
+/** Makes a field that returns `value` itself until edited, since a control may not hold it. */
 function plain(schema, value, about) {
   const made = controlFor(schema, value, about);
-  const state = () => spell([made.control.value, made.control.checked]);
+  const state = () => toJson([made.control.value, made.control.checked]);
   const first = state();
   const stays = () => state() === first && (value !== undefined || !about.required);
   return { ...made, read: (faults) => (stays() ? value : made.read(faults)) };
 }
 
 function controlFor(schema, value, about) {
-  const show = (each) => (typeof each === "string" ? each : spell(each, 0));
+  const show = (each) => (typeof each === "string" ? each : toJson(each, 0));
   const hint = schema.default == null ? {} : { placeholder: show(schema.default) };
   if (schema.enum) {
     const chosen = value ?? schema.default;
     const blank = schema.default == null ? [[undefined, ""]] : [];
-    const offered = chosen == null || schema.enum.some((each) => spell(each) === spell(chosen));
+    const offered = chosen == null || schema.enum.some((each) => toJson(each) === toJson(chosen));
     const options = offered ? schema.enum : [chosen, ...schema.enum];
     return selectField(about, chosen, [...blank, ...options.map((each) => [each, show(each)])]);
   }

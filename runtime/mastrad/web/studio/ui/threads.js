@@ -1,7 +1,7 @@
 // An agent's threads, each called by its title or else its first message.
 
 import { h } from "../core/dom.js";
-import { said } from "../core/format.js";
+import { textOf } from "../core/format.js";
 import { live } from "../core/live.js";
 import { go, link } from "../core/router.js";
 import { call } from "../core/rpc.js";
@@ -67,7 +67,7 @@ async function titled(record) {
   const { thread, title } = record;
   if (!title && !titles.has(thread)) {
     const [first] = (await call("threads.messages", { thread, limit: 1 })).messages;
-    if (first) titles.set(thread, said(first.content).slice(0, TITLE));
+    if (first) titles.set(thread, textOf(first.content).slice(0, TITLE));
   }
   return { ...record, title: title || titles.get(thread) || thread };
 }

@@ -2,7 +2,7 @@
 
 import { add, fill, h } from "../core/dom.js";
 import { duration } from "../core/format.js";
-import { spell } from "../core/json.js";
+import { toJson } from "../core/json.js";
 import { MarkdownStream, markdown } from "../core/markdown.js";
 import { icon } from "./icons.js";
 import { badge, data, notice } from "./parts.js";
@@ -63,7 +63,7 @@ export class Transcript {
   }
 }
 
-/** What one agent says and does, in order. */
+/** One agent's text and tool calls, in order. */
 class Lane {
   element = h("div.lane");
   #text;
@@ -134,7 +134,7 @@ class Card {
     Object.assign(this, { agent, tool });
     this.#delegates = tool.startsWith(DELEGATION);
     const task = this.#delegates && typeof args?.prompt === "string" && args.prompt;
-    const preview = task || inBrief(args);
+    const preview = task || summarize(args);
     if (preview) this.#body.append(task ? h("p.task", task) : part("Input", data(args)));
     this.element = h(
       "details.call",
@@ -182,10 +182,10 @@ class Card {
   }
 }
 
-function inBrief(args) {
-  if (args?.constructor !== Object) return spell(args, 0);
+function summarize(args) {
+  if (args?.constructor !== Object) return toJson(args, 0);
   return Object.entries(args)
-    .map(([key, value]) => `${key}: ${spell(value, 0)}`)
+    .map(([key, value]) => `${key}: ${toJson(value, 0)}`)
     .join(", ");
 }
 

@@ -1,4 +1,4 @@
-// What an agent is made of, from `agents.get`.
+// An overview of an agent's definition, from `agents.get`.
 
 import { h } from "../core/dom.js";
 import { model } from "../core/format.js";
@@ -6,7 +6,7 @@ import { markdown } from "../core/markdown.js";
 import { link } from "../core/router.js";
 import { facts, muted, section } from "./parts.js";
 
-export function anatomy(path, agent) {
+export function overview(path, agent) {
   const { instructions, workspace, descriptions } = agent;
 
   function parts(title, kind, linkTo) {
@@ -20,7 +20,7 @@ export function anatomy(path, agent) {
   }
 
   return h(
-    "div.anatomy",
+    "div.overview",
     section(
       "About",
       agent.description && h("p", agent.description),
