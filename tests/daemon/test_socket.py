@@ -9,6 +9,7 @@ from pynvim.msgpack_rpc import socket_session
 
 from mastrad import wire
 from mastrad.daemon import connection
+from mastrad.net.buffer import HIGH_WATER
 from tests.support.project import Project, agent, eventually
 from tests.support.provider import Gate, call, calls, delta, says
 
@@ -81,7 +82,7 @@ def test_requests_answer_in_any_order_up_to_a_limit(project, provider):
 
 def test_a_client_that_stops_reading_pauses_its_own_run_then_is_closed(project, provider):
     provider.script([delta(content="x" * 2**16)] * 400 + [end := Gate()])
-    impatient = "from mastrad.daemon import connection\nconnection.STALL = 2\n"
+    impatient = "from mastrad.net import buffer\nbuffer.STALL_TIMEOUT = 2\n"
     project.write(agent(), {"mastra.py": f"{impatient}import mastrad\nmastra = mastrad.Mastra()"})
     daemon = project.serve()
     deaf = daemon.connect()
@@ -89,7 +90,7 @@ def test_a_client_that_stops_reading_pauses_its_own_run_then_is_closed(project, 
     eventually(lambda: provider.requests)
     assert daemon.run("main", "Others go on").text == "Others go on"
     eventually(lambda: daemon.call("runs.get", run_id="deaf")["status"] == "cancelled")
-    assert len(daemon.call("runs.get", run_id="deaf")["text"]) < 4 * connection.HIGH_WATER
+    assert len(daemon.call("runs.get", run_id="deaf")["text"]) < 4 * HIGH_WATER
     assert not end.reached.is_set()
 
 
@@ -144,8 +145,10 @@ def test_cancelling_reaches_through_three_levels_before_it_answers(project, prov
                 pathlib.Path(__file__ + ".began").touch()
                 await trio.sleep_forever()
             finally:
+                pathlib.Path(__file__ + ".held").touch()
                 with trio.CancelScope(shield=True):
-                    await trio.sleep(0.2)
+                    while pathlib.Path(__file__ + ".held").exists():
+                        await trio.sleep(0.01)
                 pathlib.Path(__file__ + ".ended").touch()
     """
     project.write(agent(), agent("main/mid"), agent("main/mid/low", tools={"wait": waits}))
@@ -159,9 +162,12 @@ def test_cancelling_reaches_through_three_levels_before_it_answers(project, prov
     assert gate.reached.wait(20)
     eventually(lambda: any(project.root.rglob("*.began")))
 
-    session = socket_session(daemon.socket)
-    assert session.request("runs.cancel", {"run_id": "r"})["status"] == "cancelled"
-    session.close()
+    (other := daemon.connect()).send(1, "runs.cancel", run_id="r")
+    [held] = eventually(lambda: list(project.root.rglob("*.held")))
+    other.send(2, "agents.list")
+    assert other.response()[1] == 2  # the cancel still waits for the tool's clean-up
+    held.unlink()
+    assert other.response()[3]["status"] == "cancelled"
     assert any(project.root.rglob("*.ended")) and gate.hung_up.wait(20)
     assert not any(actor["runs"] for actor in daemon.call("daemon.status")["children"])
     assert raw.response()[3]["status"] == "cancelled"

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from mastrad.core.messages import Usage
 from mastrad.models.api import Target
 from mastrad.models.base import ModelError, ModelRequest, Recovery
-from mastrad.models.openai_chat.request import build_body
-from mastrad.models.openai_chat.stream import ChatReader
+from mastrad.models.openai_chat import ChatReader, build_body
 from mastrad.models.providers import Provider
 from mastrad.net.sse import EventStream
 from tests.support.provider import delta, says
@@ -149,3 +148,12 @@ def test_deltas_that_arrive_together_leave_as_one():
         ("reasoning-delta", "ab"),
         ("text-delta", "cd"),
     ]
+
+
+@pytest.mark.parametrize("count", ["7", -1, 2**40, [7], None])
+def test_a_malformed_token_count_is_zero_and_the_reply_stands(count):
+    usage = {"prompt_tokens": 3, "completion_tokens": count, "prompt_tokens_details": count}
+    choice = {"delta": {"content": "Hi"}, "finish_reason": "stop"}
+    reader = ChatReader("p/m")
+    reader.feed(f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n".encode())
+    assert (reader.reply().text, reader.reply().usage) == ("Hi", Usage(3, 0))

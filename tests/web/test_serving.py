@@ -111,9 +111,37 @@ def test_a_reload_says_when_it_cannot_move_or_close_the_port(project):
 def test_a_client_that_reads_nothing_holds_up_neither_others_nor_a_stop(project, provider):
     project.write(agent(), {"mastra.toml": project.settings + "[daemon]\ndrain_timeout = 0"})
     web = serve_http(project)
-    provider.script([*[delta(content="x" * 2**16)] * 240, Gate()])
-    with web.open("POST", "/rpc/agents.run", {"agent": "main", "input": "Hi", "stream": True}):
-        eventually(lambda: provider.requests)
+    provider.script([delta(content="x" * 2**24), Gate()])
+    params = {"agent": "main", "input": "Hi", "stream": True}
+    with web.open("POST", "/rpc/agents.run", params) as response:
+        assert response.read(2**12).endswith(b"xxxx")  # the rest is more than the kernel will hold
         assert web.call("agents.run", agent="main", input="Me")[1]["text"] == "Me"
         assert web.daemon.stop() == 0
     assert "Traceback" not in web.daemon.log
+
+
+def test_a_client_that_stops_reading_pauses_its_run_then_is_disconnected(project, provider):
+    provider.script([delta(content="x" * 2**16)] * 800 + [end := Gate()])
+    impatient = "from mastrad.net import buffer\nbuffer.STALL_TIMEOUT = 1\n"
+    project.write(agent(), {"mastra.py": f"{impatient}import mastrad\nmastra = mastrad.Mastra()"})
+    web = serve_http(project)
+    params = {"agent": "main", "input": "Hi", "stream": True, "run_id": "r"}
+    with web.open("POST", "/rpc/agents.run", params):
+        eventually(lambda: provider.requests)
+        eventually(lambda: web.daemon.call("runs.get", run_id="r")["status"] == "cancelled")
+        eventually(lambda: web.daemon.actor("web")["connections"] == 0)
+    assert not end.reached.is_set()
+
+
+def test_a_daemon_that_drains_is_alive_but_not_ready(project, provider):
+    web = serve_http(project.write(agent()))
+    provider.script([gate := Gate(), *says("Done")])
+    web.call("agents.run", agent="main", input="Hi", detach=True)
+    assert gate.reached.wait(PATIENCE)
+    assert "not ready" not in project.cli("status").stdout
+    [reason] = web.daemon.call("daemon.stop")["not_ready"]
+    assert web.ask("GET", "/ready", authorization=None) == (503, {"ready": False})
+    assert web.ask("GET", "/health", authorization=None)[0] == 200
+    assert f"not ready: {reason}" in project.cli("status").stdout
+    gate.opened.set()
+    assert web.daemon.process.wait(PATIENCE) == 0

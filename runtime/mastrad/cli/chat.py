@@ -3,21 +3,27 @@
 import os
 import sys
 from argparse import Namespace
-from typing import Any
+from typing import Any, TextIO
 
 import attrs
+from markdown_it import MarkdownIt
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import InMemoryHistory
+from rich.console import Console
+from rich.live import Live
+from rich.markdown import Markdown
 
 from mastrad.cli import turn
-from mastrad.cli.display import Display
-from mastrad.cli.markdown import MarkdownText
 from mastrad.cli.session import session
-from mastrad.cli.terminal import DIM, complain, paint
+from mastrad.cli.terminal import DIM, complain, harmless, paint
+from mastrad.cli.turn import Display
 from mastrad.client import Client
 from mastrad.core.errors import MastradError, no_memory
 
-SHOWN = 6  # messages of an earlier thread
+RECENT_MESSAGES = 6  # messages of an earlier thread
+
+# rich's own parser takes `List<String>` for HTML, which it then leaves out.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
 
 
 def chat(args: Namespace) -> int:
@@ -33,8 +39,8 @@ def chat(args: Namespace) -> int:
         conversation = _Conversation(client, args, thread, args.resource)
         _note(f"{agent['name']}. Ctrl-C stops a turn, and Ctrl-D leaves.")
         if args.thread:
-            conversation.go_on()
-        conversation.hold()
+            conversation.resume()
+        conversation.loop()
     if thread:
         _note(f"To go on: {turn.command_line(args, 'chat', args.agent, '--thread', thread)}")
     return 0
@@ -49,10 +55,10 @@ class _Conversation:
     _display: Display = attrs.Factory(lambda: Display(MarkdownText(sys.stdout), sys.stderr))
     # Up-arrow reads the thread, not a file of its own, so that deleting the thread erases it too.
     _history: InMemoryHistory = attrs.Factory(InMemoryHistory)
-    _said: list[dict[str, Any]] = attrs.Factory(list)
+    _messages: list[dict[str, Any]] = attrs.Factory(list)
     """The conversation, for an agent that keeps none."""
 
-    def go_on(self) -> None:
+    def resume(self) -> None:
         try:
             earlier = self._client.call("threads.export", thread=self._thread)
         except MastradError as error:
@@ -68,21 +74,21 @@ class _Conversation:
             )
             raise MastradError("thread_forbidden", message)
         self._resource = earlier["resource"]
-        spoken = [
+        texts = [
             m for m in earlier["messages"] if m["role"] != "tool" and type(m["content"]) is str
         ]
-        for message in spoken:
+        for message in texts:
             if message["role"] == "user":
                 self._history.append_string(message["content"])
-        for message in spoken[-SHOWN:]:
+        for message in texts[-RECENT_MESSAGES:]:
             _note(f"{'> ' * (message['role'] == 'user')}{message['content']}")
 
         for waiting in self._client.call("approvals.list", thread=self._thread)[:1]:
             stream = self._client.stream_call("runs.attach", run_id=waiting["run_id"], after=2**62)
             result = turn.follow(self._client, stream, self._display, turn.ask_on_terminal)
-            turn.conclude(result, self._args)
+            turn.report_outcome(result, self._args)
 
-    def hold(self) -> None:
+    def loop(self) -> None:
         prompts = PromptSession[str](history=self._history)
         while True:
             try:
@@ -100,19 +106,67 @@ class _Conversation:
                 complain(error.message)
 
     def _take_turn(self, line: str) -> None:
-        said = [*self._said, {"role": "user", "content": line}]
+        messages = [*self._messages, {"role": "user", "content": line}]
         stream = self._client.stream(
             self._args.agent,
-            said,
+            messages,
             thread=self._thread,
             resource=self._resource,
             context=dict(self._args.context),
         )
         result = turn.follow(self._client, stream, self._display, turn.ask_on_terminal)
-        turn.conclude(result, self._args)
+        turn.report_outcome(result, self._args)
         if result.text and not self._thread:
-            self._said = [*said, {"role": "assistant", "content": result.text}]
+            self._messages = [*messages, {"role": "assistant", "content": result.text}]
 
 
 def _note(text: str) -> None:
     print(paint(text, DIM, sys.stdout))
+
+
+class MarkdownText:
+    """Streams Markdown: finished blocks scroll away, and only the last is redrawn."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._console = Console(file=stream)
+        self._live: Live | None = None
+        self._text = ""
+
+    def write(self, text: str) -> None:
+        if not self._live:
+            self._live = Live(
+                console=self._console,
+                get_renderable=lambda: _render(self._text),
+                refresh_per_second=15,
+                transient=True,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._live.start()
+        self._text += harmless(text)
+        if "\n" in text:
+            self._print_finished_blocks()
+
+    def end(self) -> None:
+        text, self._text = self._text, ""
+        if self._live:
+            self._live.stop()
+            self._live = None
+            self._console.print(_render(text))
+
+    def _print_finished_blocks(self) -> None:
+        starts = [
+            token.map[0] for token in _render(self._text).parsed if token.map and not token.level
+        ]
+        lines = self._text.split("\n")
+        # The last line may be cut anywhere, and so look like the start of a block that it is not.
+        if starts := [start for start in starts[1:] if start < len(lines) - 1]:
+            self._text = "\n".join(lines[starts[-1] :])
+            self._console.print(_render("\n".join(lines[: starts[-1]])))
+            self._console.print()
+
+
+def _render(text: str) -> Markdown:
+    markdown = Markdown("", hyperlinks=False)  # shows each link's target beside its text
+    markdown.parsed = _PARSER.parse(text)
+    return markdown

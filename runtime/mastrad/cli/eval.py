@@ -1,4 +1,4 @@
-"""`eval`: runs a file of cases, scores the answers, and says whether they will do."""
+"""`eval`: runs a file of cases, scores the answers, and says whether they pass."""
 
 import functools
 import statistics
@@ -13,10 +13,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mastrad.cli.cases import Case, read_cases
 from mastrad.cli.session import session
-from mastrad.cli.table import Row, cell, print_table
-from mastrad.cli.terminal import as_json, claim_stdout, complain
-from mastrad.client import Client
-from mastrad.core.convert import converter
+from mastrad.cli.terminal import Row, as_json, cell, claim_stdout, complain, print_table
+from mastrad.client import AsyncClient
+from mastrad.core.convert import load
 from mastrad.core.errors import MastradError
 from mastrad.core.results import RunResult
 
@@ -43,11 +42,10 @@ def evaluate(args: Namespace) -> int:
     )
     with session(args) as client, bar:
         advance = functools.partial(bar.advance, bar.add_task("Cases", total=len(cases)))
-        run = functools.partial(_run_case, client, args.agent)
-        outcomes = trio.run(_run_all, run, cases, args.concurrency, advance)
+        outcomes = trio.run(_run_all, client.as_async(), args, cases, advance)
 
     means = _means(outcomes)
-    faults = list(_faults(outcomes, means, args.min_score))
+    faults = list(_failures(outcomes, means, args.min_score))
     if args.json:
         report = {"passed": not faults, "faults": faults, "means": means, "cases": outcomes}
         print(as_json(report), file=stdout)
@@ -60,49 +58,46 @@ def evaluate(args: Namespace) -> int:
 
 
 async def _run_all(
-    run: Callable[[Case], Outcome], cases: Sequence[Case], at_once: int, advance: Callable[[], None]
+    client: AsyncClient, args: Namespace, cases: Sequence[Case], advance: Callable[[], None]
 ) -> list[Outcome]:
-    waiting, outcomes, threads = iter(cases), {}, trio.CapacityLimiter(at_once)
+    waiting, outcomes = iter(cases), {}
 
     async def work() -> None:
         for case in waiting:
-            outcomes[case.line] = await trio.to_thread.run_sync(
-                run, case, limiter=threads, abandon_on_cancel=True
-            )
+            outcomes[case.line] = await _run_case(client, args.agent, case)
             advance()
 
-    async with trio.open_nursery() as nursery:
-        for _ in range(at_once):
+    async with client, trio.open_nursery() as nursery:
+        for _ in range(args.concurrency):
             nursery.start_soon(work)
     return [outcomes[case.line] for case in cases]
 
 
-def _run_case(client: Client, agent: str, case: Case) -> Outcome:
+async def _run_case(client: AsyncClient, agent: str, case: Case) -> Outcome:
     given = {name: case.params.get(name) for name in ("input", "expected")}
     outcome = {"line": case.line, "id": case.id, **given}
     try:
-        answer = client.call("scores.evaluate", agent=agent, **case.params)
+        answer = await client.call("scores.evaluate", agent=agent, **case.params)
     except MastradError as error:
         if error.code in _FATAL:
             raise
         return outcome | {"error": error.message, "result": None, "scores": []}
-    result = converter.structure(answer["result"], RunResult)
-    trouble = "needed an approval" if result.approvals else result.trouble
-    trouble = trouble or (None if answer["scores"] else "was not scored")
-    return outcome | {"error": trouble and f"the run {trouble}", **answer}
+    result = load(RunResult, answer["result"])
+    problem = "needed an approval" if result.approvals else result.trouble
+    problem = problem or (None if answer["scores"] else "was not scored")
+    return outcome | {"error": problem and f"the run {problem}", **answer}
 
 
 def _means(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
-    """Rounded, so that 0.1 and 0.7 are not under 0.4."""
-    marks: dict[str, list[float]] = {}
-    for outcome in outcomes:
-        for score in outcome["scores"]:
-            marks.setdefault(score["scorer"], []).extend([] if score["error"] else [score["score"]])
-    return {key: round(statistics.fmean(each), 9) if each else None for key, each in marks.items()}
+    """Averages each scorer's scores, rounded so that the mean of 0.1 and 0.7 is not under 0.4."""
+    values: dict[str, list[float]] = {}
+    for score in (score for outcome in outcomes for score in outcome["scores"]):
+        values.setdefault(score["scorer"], []).extend([] if score["error"] else [score["score"]])
+    return {key: round(statistics.fmean(each), 9) if each else None for key, each in values.items()}
 
 
-def _faults(
-    outcomes: Sequence[Outcome], means: dict[str, float | None], least: float | None
+def _failures(
+    outcomes: Sequence[Outcome], means: dict[str, float | None], minimum: float | None
 ) -> Iterator[str]:
     of_all = f"of {len(outcomes)} case{'s' * (len(outcomes) > 1)}"
     if failed := [each["error"] for each in outcomes if each["error"]]:
@@ -111,8 +106,8 @@ def _faults(
     for key, mean in means.items():
         if failed := [each["error"] for each in scores if each["scorer"] == key and each["error"]]:
             yield f"scorer {key!r} failed on {len(failed)} {of_all}. The first: {failed[0]}"
-        if least is not None and mean is not None and mean < least:
-            yield f"scorer {key!r} has a mean of {mean:g}, which is under {least:g}."
+        if minimum is not None and mean is not None and mean < minimum:
+            yield f"scorer {key!r} has a mean of {mean:g}, which is under {minimum:g}."
 
 
 def _print_report(
@@ -124,14 +119,14 @@ def _print_report(
 
 
 def _row(outcome: Outcome, keys: Sequence[str]) -> Row:
-    """Its note is what went wrong, or else the reason for its lowest score."""
+    """Builds a case's row. Its note is the error, or else the reason for its lowest score."""
     scores = outcome["scores"]
     shown = {s["scorer"]: "error" if s["error"] else f"{s['score']:.2f}" for s in scores}
     ranked = sorted(scores, key=lambda score: -1 if score["error"] else score["score"])
     notes = (
-        f"{score['scorer']}: {said}"
+        f"{score['scorer']}: {reason}"
         for score in ranked
-        if score["score"] != 1 and (said := score["error"] or score["reason"])
+        if score["score"] != 1 and (reason := score["error"] or score["reason"])
     )
     name = outcome["id"] or outcome["input"]
     return (

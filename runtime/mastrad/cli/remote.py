@@ -2,9 +2,8 @@
 
 from argparse import Namespace
 
-from mastrad.cli.terminal import as_json, harmless, read_stdin
+from mastrad.cli.terminal import as_json, harmless, local_time, read_json
 from mastrad.client import Client
-from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
 
 
@@ -18,30 +17,26 @@ def status(args: Namespace) -> int:
     actors = tree["children"]
     width = max(len(actor["name"]) for actor in actors)
     for actor in actors:
-        branch = "└─" if actor is actors[-1] else "├─"
-        name, state = actor.pop("name"), actor.pop("state")
+        branch, indent = ("└─", "  ") if actor is actors[-1] else ("├─", "│ ")
+        name, state, error = actor.pop("name"), actor.pop("state"), actor.pop("error")
+        failed_at = actor.pop("failed_at")
         facts = " ".join(f"{key}={value}" for key, value in actor.items() if value)
         print(harmless(f"{branch} {name:{width}}  {state}  {facts}".rstrip()))
-    for problem in tree["problems"]:
-        print(harmless(problem))
+        if error:
+            when = f" at {local_time(failed_at)}" if failed_at else ""
+            print(harmless(f"{indent}   failed{when}: {error}"))
+    for line in (*(f"not ready: {reason}" for reason in tree["not_ready"]), *tree["problems"]):
+        print(harmless(line))
     return 0
 
 
 def call(args: Namespace) -> int:
-    try:
-        params = parse_json(read_stdin() if args.params == "-" else args.params)
-    except Invalid as invalid:
-        raise _not_an_object(f"{invalid} ") from None
-    if not isinstance(params, dict):
-        raise _not_an_object("")
+    hint = """The params must be one JSON object, such as '{"agent": "weather"}'."""
+    if not isinstance(params := read_json(args.params, "the argument", hint), dict):
+        raise MastradError("invalid_params", hint)
     with Client(args.project, socket=args.socket) as client:
         try:
             print(as_json(client.call(args.method, **params)))
         except MastradError as error:
             raise MastradError(error.code, f"{error.code}: {error.message}") from None
     return 0
-
-
-def _not_an_object(cause: str) -> MastradError:
-    message = f"""{cause}The params must be one JSON object, such as '{{"agent": "weather"}}'."""
-    return MastradError("invalid_params", message)

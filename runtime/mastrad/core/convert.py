@@ -75,6 +75,15 @@ def parse(cls: type[T], data: object) -> T:
         raise Invalid(list(_faults(error, ()))) from None
 
 
+def load(cls: type[T], data: object) -> T:
+    """Structures data that a newer version may have written, ignoring unknown keys."""
+    token = _tolerant.set(True)
+    try:
+        return parse(cls, data)
+    finally:
+        _tolerant.reset(token)
+
+
 def parse_json(text: str) -> Any:
     try:
         check_json(value := msgspec.json.decode(text))

@@ -1,9 +1,15 @@
-"""Sends the spans of live runs to a collector. The SDK reads the `OTEL_*` variables itself."""
+"""Exports the spans of live runs, in OpenTelemetry's GenAI semantic conventions.
 
+The SDK reads the `OTEL_*` variables itself.
+"""
+
+import contextlib
 import functools
+import json
 import logging
 import secrets
 import time
+from typing import Any
 
 import trio
 from opentelemetry import trace
@@ -16,14 +22,16 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from mastrad.core import __version__
 from mastrad.core.events import Entry, Finish
-from mastrad.core.messages import NO_USAGE
+from mastrad.core.messages import NO_USAGE, AnyMessage, Call, Message, Part, Reply, ToolResult
 from mastrad.core.secrets import redact
-from mastrad.telemetry import conventions
 from mastrad.telemetry.spans import ROOT, Fold, Span, trace_id
 
 log = logging.getLogger(__name__)
 
 FLUSH_TIMEOUT = 3.0
+
+_OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
+_PROVIDERS = {"google": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 
 
 class _Ids(IdGenerator):
@@ -37,7 +45,7 @@ class _Ids(IdGenerator):
 
 
 class Exporter:
-    """Its provider is not the global one, which is left to the project's own code."""
+    """Exports through its own provider, leaving the global one to the project's code."""
 
     def __init__(self, *, content: bool) -> None:
         logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
@@ -57,7 +65,7 @@ class Exporter:
         try:
             fold.add(job, agent, time.time(), entry)
         except Exception:
-            log.exception("tracing run %s met a fault", run_id)
+            log.exception("tracing run %s failed", run_id)
         if fold.is_open:
             self._runs[run_id] = fold
 
@@ -74,7 +82,7 @@ class Exporter:
         self._ids.run_id = run_id
         parent = self._spans[span.parent] if span.parent else trace.INVALID_SPAN
         self._spans[span] = self._tracer.start_span(
-            conventions.name(span),
+            _span_name(span),
             trace.set_span_in_context(parent, Context()),
             trace.SpanKind.CLIENT if span.kind == "model" else trace.SpanKind.INTERNAL,
             {"mastrad.run.id": run_id},
@@ -82,18 +90,18 @@ class Exporter:
         )
 
     def _end(self, span: Span) -> None:
-        sent = self._spans.pop(span)
-        if not sent.is_recording():
+        otel_span = self._spans.pop(span)
+        if not otel_span.is_recording():
             return
-        sent.update_name(conventions.name(span))
-        sent.set_attributes(conventions.attributes(span))
+        otel_span.update_name(_span_name(span))
+        otel_span.set_attributes(_attributes(span))
         if self._content:
-            sent.set_attributes(conventions.content(span))
+            otel_span.set_attributes(_content(span))
         if span.error:  # whose message may quote a prompt
             message = redact(span.error.message) if self._content else None
-            sent.set_status(trace.StatusCode.ERROR, message)
+            otel_span.set_status(trace.StatusCode.ERROR, message)
         assert span.ended_at
-        sent.end(int(span.ended_at * 1e9))
+        otel_span.end(int(span.ended_at * 1e9))
 
 
 def _resource() -> Resource:
@@ -104,6 +112,89 @@ def _resource() -> Resource:
 
 
 def _hide_header(record: logging.LogRecord) -> bool:
-    """The SDK quotes a header that it cannot read, and headers hold keys."""
+    """Replaces the SDK's log line about a bad header, which would quote any key in it."""
     record.msg, record.args = "an OTLP header was left out. Write each as name=value.", ()
     return True
+
+
+def _span_name(span: Span) -> str:
+    subject = _split(span.name)[1] if span.kind == "model" else span.name
+    return f"{_OPERATIONS[span.kind]} {subject}".rstrip()
+
+
+def _attributes(span: Span) -> dict[str, Any]:
+    """Returns the span's attributes, without prompts, replies or arguments."""
+    attributes: dict[str, Any] = {
+        "gen_ai.operation.name": _OPERATIONS[span.kind],
+        "gen_ai.agent.name": span.agent.rpartition("/")[2],
+        "mastrad.agent.path": span.agent,
+        "mastrad.status": span.status,
+        "error.type": span.error and span.error.code,
+    }
+    if span.kind == "tool":
+        attributes["gen_ai.tool.name"] = span.name
+        attributes["gen_ai.tool.type"] = "function"
+        attributes["gen_ai.tool.call.id"] = span.call_id
+    if span.kind == "model":
+        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = _split(span.name)
+        attributes["gen_ai.request.stream"] = True
+    elif isinstance(span.output, Reply):
+        provider, model = _split(span.output.model)
+        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = provider, model
+    if span.kind != "tool":
+        attributes["gen_ai.response.finish_reasons"] = span.finish_reason and [span.finish_reason]
+        attributes["gen_ai.usage.input_tokens"] = span.spent.usage.input_tokens
+        attributes["gen_ai.usage.output_tokens"] = span.spent.usage.output_tokens
+        attributes["gen_ai.usage.cache_read.input_tokens"] = span.spent.usage.cached_input_tokens
+        attributes["gen_ai.usage.reasoning.output_tokens"] = span.spent.usage.reasoning_tokens
+    return {key: value for key, value in attributes.items() if value}
+
+
+def _content(span: Span) -> dict[str, str]:
+    """Returns the span's prompts, replies and arguments as JSON, with secrets masked."""
+    attributes: dict[str, Any] = {"gen_ai.tool.call.arguments": span.args}
+    if span.input:
+        attributes["gen_ai.input.messages"] = [_message(message) for message in span.input]
+    if isinstance(span.output, Reply):
+        finish = {"finish_reason": span.finish_reason or span.status}
+        attributes["gen_ai.output.messages"] = [_message(span.output) | finish]
+    elif span.output and not span.output.is_error:
+        attributes["gen_ai.tool.call.result"] = span.output.result
+    return {
+        key: redact(json.dumps(value, default=str))
+        for key, value in attributes.items()
+        if value is not None
+    }
+
+
+def _split(name: str) -> tuple[str, str]:
+    provider, _, model = name.partition("/")
+    return _PROVIDERS.get(provider, provider), model or provider
+
+
+def _message(message: AnyMessage) -> dict[str, Any]:
+    match message:
+        case Message(content=str(text)):
+            return {"role": message.role, "parts": [{"type": "text", "content": text}]}
+        case Message(content=tuple(content)):
+            return {"role": message.role, "parts": [_part(part) for part in content]}
+        case ToolResult():
+            part = {"type": "tool_call_response", "id": message.call_id, "response": message.result}
+            return {"role": "tool", "parts": [part]}
+    assert isinstance(message, Reply)
+    texts = {"reasoning": message.reasoning, "text": message.text}
+    parts = [{"type": kind, "content": text} for kind, text in texts.items() if text]
+    return {"role": "assistant", "parts": [*parts, *map(_call, message.calls)]}
+
+
+def _part(part: Part) -> dict[str, Any]:
+    if part.type == "text":
+        return {"type": "text", "content": part.text}
+    return {"type": part.type, "mime_type": part.media_type}  # bytes are large, and URLs are signed
+
+
+def _call(call: Call) -> dict[str, Any]:
+    arguments = call.arguments
+    with contextlib.suppress(ValueError, RecursionError):
+        arguments = json.loads(arguments)
+    return {"type": "tool_call", "id": call.id, "name": call.tool, "arguments": arguments}

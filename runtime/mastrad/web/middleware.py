@@ -1,7 +1,6 @@
-"""What every request passes first: its host, origin, token and size."""
+"""Checks every request's host, origin, token and size, and turns errors into responses."""
 
 import hmac
-import ipaddress
 import re
 
 import attrs
@@ -10,9 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mastrad.core.errors import MastradError
+from mastrad.net.http import is_ip
 from mastrad.runtime import Runtime
-from mastrad.web.bodies import send_json
 from mastrad.web.errors import error_body, status_of
+from mastrad.web.exchange import send_json
 from mastrad.wire import MAX_FRAME
 
 BODY_SECONDS = 120.0
@@ -20,9 +20,9 @@ DISCARD_SECONDS = 2.0
 
 Headers = list[tuple[bytes, bytes]]
 
-_PUBLIC = re.compile(r"/|/health|/studio/.*")
+_PUBLIC = re.compile(r"/|/health|/ready|/studio/.*")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]+)?")
-_SAFETY = [
+_SECURITY_HEADERS = [
     (
         b"content-security-policy",
         b"default-src 'self'; img-src 'self' data: blob:; object-src 'none'; "
@@ -30,12 +30,16 @@ _SAFETY = [
     ),
     (b"x-content-type-options", b"nosniff"),
 ]
-_PAGE = [*_SAFETY, (b"cache-control", b"no-cache"), (b"referrer-policy", b"no-referrer")]
-_DATA = [*_SAFETY, (b"cache-control", b"no-store")]
+_PAGE_HEADERS = [
+    *_SECURITY_HEADERS,
+    (b"cache-control", b"no-cache"),
+    (b"referrer-policy", b"no-referrer"),
+]
+_DATA_HEADERS = [*_SECURITY_HEADERS, (b"cache-control", b"no-store")]
 
 
 @attrs.frozen
-class Gate:
+class Middleware:
     runtime: Runtime
     token: str = attrs.field(repr=False)
     public: ASGIApp
@@ -52,9 +56,9 @@ class Gate:
             await send(message)
 
         headers, is_public = dict(scope["headers"]), _PUBLIC.fullmatch(scope["path"])
-        added, body = _PAGE if is_public else _DATA, _Body(receive)
+        added, body = _PAGE_HEADERS if is_public else _DATA_HEADERS, _Body(receive)
         try:
-            if cors := self._check_source(headers):
+            if cors := self._check_origin(headers):
                 added = added + cors
                 if scope["method"] == "OPTIONS":
                     added += _preflight(headers)
@@ -72,12 +76,13 @@ class Gate:
             await body.discard()
             await send_json(send_with_headers, error_body(scope["path"], error), status)
 
-    def _check_source(self, headers: dict[bytes, bytes]) -> Headers:
-        """For a page of another origin that is allowed, the headers that tell its browser so."""
+    def _check_origin(self, headers: dict[bytes, bytes]) -> Headers:
+        """Refuses an unknown host or origin. Returns the CORS headers for an allowed origin."""
         settings = self.runtime.project.settings.http_or_default
         host = headers.get(b"host", b"").decode("latin-1").lower()
         name = (found[1] or found[2]) if (found := _HOST.fullmatch(host)) else ""
-        if name not in ("localhost", settings.host, *settings.allowed_hosts) and not _is_ip(name):
+        # An IP address is safe: only a name can be pointed at this machine by someone else's DNS.
+        if name not in ("localhost", settings.host, *settings.allowed_hosts) and not is_ip(name):
             message = f"the host {host[:100]!r} is not served here."
             raise MastradError("host_forbidden", f"{message} Add it to [http] allowed_hosts.")
         origin = headers.get(b"origin", b"").decode("latin-1")
@@ -90,9 +95,8 @@ class Gate:
 
     def _check_token(self, headers: dict[bytes, bytes]) -> None:
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() != b"bearer" or not hmac.compare_digest(
-            token.strip(), self.token.encode()
-        ):
+        matches = hmac.compare_digest(token.strip(), self.token.encode())
+        if scheme.lower() != b"bearer" or not matches:
             raise MastradError(
                 "unauthorized",
                 "the token is missing or wrong. Send `Authorization: Bearer <token>`, with the "
@@ -120,7 +124,7 @@ class _Body:
         raise MastradError("too_slow", f"the body did not arrive within {BODY_SECONDS:g} s.")
 
     async def discard(self) -> None:
-        """A client that is cut off while it sends sees a reset, and not why it was refused."""
+        """Reads the rest of the body, or a client that is still sending would see only a reset."""
         with trio.move_on_after(DISCARD_SECONDS):
             while self._more:
                 await self._next()
@@ -129,15 +133,6 @@ class _Body:
         message = await self._receive()
         self._more = message.get("more_body", False)
         return message
-
-
-def _is_ip(name: str) -> bool:
-    """Only a name can be pointed at this machine by somebody else's DNS."""
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
 
 
 def _preflight(headers: dict[bytes, bytes]) -> Headers:
