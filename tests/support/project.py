@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -15,6 +18,7 @@ from mastrad import Client, MastradError
 
 ROOT = Path(__file__).parents[2]
 MASTRAD = [sys.executable, "-m", "mastrad"]
+WORKER = [sys.executable, "-P", Path(__file__).with_name("worker.py")]
 PATIENCE = 30
 
 
@@ -42,6 +46,19 @@ def eventually(condition):
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and not state.strip().startswith(b"Z")
+
+
+def open_database(root):
+    return sqlite3.connect(root / ".mastra/mastra.db", timeout=PATIENCE, isolation_level=None)
+
+
+def shifted_clock(folder, seconds):
+    """Return an environment in which Python's `time.time` is that many seconds ahead."""
+    folder.mkdir(exist_ok=True)
+    patch = f"import time\ntime.time = lambda real=time.time: real() + {seconds}\n"
+    (folder / "sitecustomize.py").write_text(patch)
+    path = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
 
 
 class Project:
@@ -77,17 +94,24 @@ class Project:
         daemon.wait_until_ready()
         return daemon
 
+    def worker(self, module="mastra", **options):
+        """Start a program that opens that module's `mastra` as a library."""
+        self.daemons.append(worker := Worker(self.root, module, options))
+        worker.wait_until_ready()
+        return worker
 
-class Daemon:
-    def __init__(self, root, command, args, options):
+
+class Server:
+    """A process that answers the methods on a socket."""
+
+    def __init__(self, root, command, options, client):
         self.root = root
         self.log_file = root.parent / f"daemon-{time.monotonic_ns()}.log"
         with self.log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [*MASTRAD, command, "-C", root, *args],
-                **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options},
+                command, **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options}
             )
-        self.client = Client(root)
+        self.client = client
         self.call, self.run = self.client.call, self.client.run
 
     def wait_until_ready(self):
@@ -97,7 +121,6 @@ class Daemon:
                 return self.call("daemon.info")
 
         eventually(answers)
-        self.socket = self.client._caller._where.daemon().socket
 
     @property
     def log(self):
@@ -118,8 +141,44 @@ class Daemon:
         self.process.terminate()
         return self.process.wait(PATIENCE)
 
+    def freeze(self):
+        """Stop the process with SIGSTOP, at a moment when it is in no write transaction."""
+        with contextlib.closing(open_database(self.root)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            self.process.send_signal(signal.SIGSTOP)
+            os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def connect(self):
         return Raw(self.socket)
+
+    def begin(self, method, /, **params):
+        """Send a request on a connection of its own, whose `result` waits for the answer."""
+        (connection := self.connect()).send(1, method, **params)
+        return connection
+
+
+class Daemon(Server):
+    def __init__(self, root, command, args, options):
+        super().__init__(root, [*MASTRAD, command, "-C", root, *args], options, Client(root))
+
+    def wait_until_ready(self):
+        super().wait_until_ready()
+        self.socket = self.client._caller._where.daemon().socket
+
+
+class Worker(Server):
+    def __init__(self, root, module, options):
+        self._folder = tempfile.TemporaryDirectory()  # a test's own is too long for a socket
+        self.socket = Path(self._folder.name, "socket")
+        command = [*WORKER, root, module, self.socket]
+        super().__init__(root, command, options, Client(socket=self.socket))
+
+    def kill(self):
+        super().kill()
+        self._folder.cleanup()
 
 
 class Raw:
@@ -132,7 +191,7 @@ class Raw:
         self.frames = msgpack.Unpacker()
         self.events = []
 
-    def send(self, id, method, **params):
+    def send(self, id, method, /, **params):
         self.send_frame([0, id, method, [params]])
 
     def send_frame(self, frame):
@@ -150,6 +209,14 @@ class Raw:
         while (frame := self.frame()) and frame[0] == 2:
             self.events.append(frame[2][0])
         return frame
+
+    def result(self):
+        """Return the next response's result, or raise its error."""
+        if not (response := self.response()):
+            raise ConnectionError
+        if error := response[2]:
+            raise MastradError(*error[:2])
+        return response[3]
 
     def close(self):
         self.socket.close()

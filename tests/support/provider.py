@@ -48,6 +48,25 @@ def echo(request):
     return says(request["messages"][-1]["content"])
 
 
+def orders(*pairs):
+    """Return the prompt on which `obey` makes these calls, given as for `calls`."""
+    return json.dumps(pairs)
+
+
+def order(tool, /, **args):
+    return orders((tool, args))
+
+
+def obey(request):
+    """Make the calls that the prompt orders, then say their results. Echo any other prompt."""
+    messages = request["messages"]
+    if results := list(itertools.takewhile(lambda m: m["role"] == "tool", reversed(messages))):
+        return says(" ".join(result["content"] for result in reversed(results)))
+    if not isinstance(prompt := messages[-1]["content"], str):
+        return says("I see.")
+    return calls(*json.loads(prompt)) if prompt.startswith("[[") else says(prompt)
+
+
 @attrs.frozen
 class Refusal:
     status: int
