@@ -1,4 +1,4 @@
-"""Kills a busy daemon many times.
+"""Kills either of two busy processes on one database, many times.
 
 Run from the repository's root: .venv/bin/python -m scripts.crash_test [KILLS] [SEED]
 """

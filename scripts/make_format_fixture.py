@@ -201,7 +201,8 @@ def write_finished(daemon):
 
 def write_waiting(daemon):
     def wait(agent, input, run_id, **params):
-        assert (result := daemon.run(agent, input, run_id=run_id, **params)).approvals, result
+        result = daemon.run(agent, input, run_id=run_id, **params)
+        assert result.approvals, result
         return result.approvals[0].approval_id
 
     both = orders(("act", {"tag": "beside"}), ("pay", {"tag": "approval"}))
@@ -277,7 +278,8 @@ def ask(daemon, method, params):
 
 def take_turn(daemon, provider, params):
     """Return the messages that the model is sent for one turn."""
-    assert (result := daemon.run(**params)).status == "completed", result
+    result = daemon.run(**params)
+    assert result.status == "completed", result
     sent = (request["messages"] for request in reversed(provider.requests))
     return next(messages for messages in sent if messages[-1]["content"] == params["input"])[1:]
 

@@ -50,7 +50,8 @@ def known_part(value, old):
 def ended(daemon, run_id, status="completed"):
     """Wait for a run that nobody is asked to go on with."""
     eventually(lambda: daemon.call("runs.get", run_id=run_id)["status"] in (status, "failed"))
-    assert (result := daemon.call("runs.get", run_id=run_id))["status"] == status, result
+    result = daemon.call("runs.get", run_id=run_id)
+    assert result["status"] == status, result
     return result
 
 
@@ -146,7 +147,8 @@ def test_a_workflow_that_was_cut_in_a_step_waits_on_that_step(daemon, new_effect
     eventually(
         lambda: daemon.call("runs.get", run_id=run_id)["status"] not in ("running", "interrupted")
     )
-    assert (result := daemon.call("runs.get", run_id=run_id))["status"] == "suspended", result
+    result = daemon.call("runs.get", run_id=run_id)
+    assert result["status"] == "suspended", result
     assert [(each["name"], each["interrupted"]) for each in result["waiting"]] == [("hang", True)]
     result = daemon.call("workflows.resume", run_id=run_id, value="given")
     assert result["object"] == [f"{run_id}-1", "given", f"{run_id}-3"]
