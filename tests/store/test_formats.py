@@ -47,14 +47,6 @@ def known_part(value, old):
     return value
 
 
-def ended(daemon, run_id, status="completed"):
-    """Wait for a run that nobody is asked to go on with."""
-    eventually(lambda: daemon.call("runs.get", run_id=run_id)["status"] in (status, "failed"))
-    result = daemon.call("runs.get", run_id=run_id)
-    assert result["status"] == status, result
-    return result
-
-
 def test_the_methods_answer_as_the_release_did(project, expected):
     for _ in "as it is migrated", "once it has been":
         daemon = project.serve()
@@ -123,7 +115,7 @@ def test_a_workflow_that_waited_for_a_value_goes_on(daemon, new_effects):
 
 
 def test_what_fell_due_meanwhile_happens_and_the_rest_sleeps_on(daemon, new_effects):
-    assert ended(daemon, "nap-due")["object"] == ["nap-due-1", "nap-due-2"]
+    assert daemon.wait_for("nap-due", "completed")["object"] == ["nap-due-1", "nap-due-2"]
     eventually(lambda: daemon.call("runs.list", agent="clock")[0]["text"] == "Missed")
     assert [run["text"] for run in daemon.call("runs.list", agent="clock")].count("Paused") == 1
     assert daemon.call("runs.get", run_id="nap-long")["status"] == "suspended"
@@ -133,22 +125,18 @@ def test_what_fell_due_meanwhile_happens_and_the_rest_sleeps_on(daemon, new_effe
 
 def test_agents_runs_that_were_cut_go_on(daemon, provider, new_effects):
     for run_id in "killed", "drained":
-        assert "effect is unknown" in ended(daemon, run_id)["text"]
-    assert ended(daemon, "queued")["text"] == "Queued"
+        assert "effect is unknown" in daemon.wait_for(run_id, "completed")["text"]
+    assert daemon.wait_for("queued", "completed")["text"] == "Queued"
     (sent,) = (r["messages"] for r in provider.requests if r["messages"][-1]["content"] == "Queued")
     assert [m["role"] for m in sent[1:]] == ["user", "assistant", "tool", "assistant", "user"]
-    ended(daemon, "attached", "interrupted")
+    daemon.wait_for("attached", "interrupted")
     assert "effect is unknown" in daemon.call("runs.resume", run_id="attached")["text"]
     assert {"killed", "drained", "attached"}.isdisjoint(new_effects())
 
 
 @pytest.mark.parametrize("run_id", ["killed-flow", "drained-flow"])
 def test_a_workflow_that_was_cut_in_a_step_waits_on_that_step(daemon, new_effects, run_id):
-    eventually(
-        lambda: daemon.call("runs.get", run_id=run_id)["status"] not in ("running", "interrupted")
-    )
-    result = daemon.call("runs.get", run_id=run_id)
-    assert result["status"] == "suspended", result
+    result = daemon.wait_for(run_id, "suspended")
     assert [(each["name"], each["interrupted"]) for each in result["waiting"]] == [("hang", True)]
     result = daemon.call("workflows.resume", run_id=run_id, value="given")
     assert result["object"] == [f"{run_id}-1", "given", f"{run_id}-3"]

@@ -129,6 +129,17 @@ class Server:
     def actor(self, name):
         return next((a for a in self.call("daemon.status")["children"] if a["name"] == name), None)
 
+    def wait_for(self, run_id, status):
+        """Return the run's result once it has that status. Fail if it ends in another way."""
+
+        def reached():
+            result = self.call("runs.get", run_id=run_id)
+            return result["status"] in (status, "completed", "failed", "cancelled") and result
+
+        result = eventually(reached)
+        assert result["status"] == status, result
+        return result
+
     def open_files(self):
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
 
@@ -209,6 +220,15 @@ class Raw:
         while (frame := self.frame()) and frame[0] == 2:
             self.events.append(frame[2][0])
         return frame
+
+    def event(self, **fields):
+        """Read on to the next event that has these fields."""
+        while True:
+            frame = self.frame()
+            assert frame and frame[0] == 2, f"no event had {fields} before {frame}"
+            self.events.append(event := frame[2][0])
+            if fields.items() <= event.items():
+                return event
 
     def result(self):
         """Return the next response's result, or raise its error."""
