@@ -6,15 +6,17 @@ Python ones on uvloop and aiohttp, with telemetry off, and store nothing outside
 mastrad streams through its socket on default settings, with its journal on.
 
 Each peer is installed once, in an environment of its own. Mastra needs Node 22 on PATH.
+With --baseline, another checkout of mastrad takes turns with this one, and no peer is needed.
 """
 
 import argparse
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from scripts.compare import model_server
-from scripts.compare.contenders import MASTRAD, PEERS, peer
+from scripts.compare.contenders import MASTRAD, PEERS, baseline, peer
 from scripts.compare.report import report
 from scripts.compare.rows import ROWS
 
@@ -28,9 +30,13 @@ def arguments():
     names = list(dict.fromkeys(row.name for row in ROWS))
     for flag, choices in ("--peers", PEERS), ("--rows", names):
         help = f"of {', '.join(choices)} (default: all)"
-        parser.add_argument(
-            flag, nargs="+", choices=choices, default=choices, metavar="NAME", help=help
-        )
+        parser.add_argument(flag, nargs="+", choices=choices, metavar="NAME", help=help)
+    parser.add_argument(
+        "--baseline",
+        type=Path,
+        metavar="DIR",
+        help="another checkout of mastrad to compare with; then only the --peers named run",
+    )
     parser.add_argument("--passes", type=int, default=2, help="the best one counts (default: 2)")
     parser.add_argument("--quick", action="store_true", help="only see that everything runs")
     parser.add_argument(
@@ -43,6 +49,8 @@ def arguments():
     args = parser.parse_args()
     if args.passes < 1:
         parser.error("--passes must be at least 1")
+    args.peers = args.peers or ([] if args.baseline else PEERS)
+    args.rows = args.rows or names
     return args
 
 
@@ -51,7 +59,7 @@ def measure(row, contenders, url, passes):
     best = {contender: {} for contender in contenders}
     for contender in contenders * passes:
         where = f"{row.name} x{row.width}, {contender.title}"
-        runs = row.own_runs if contender is MASTRAD else row.peer_runs
+        runs = row.own_runs if contender.source else row.peer_runs
         try:
             figures = contender.measure(row.order(url, runs))
         except subprocess.SubprocessError as error:
@@ -63,10 +71,10 @@ def measure(row, contenders, url, passes):
     return list(best.values())
 
 
-def main():
-    args = arguments()
+def main(args, scratch):
     peers = [peer(name, args.environments.resolve()) for name in dict.fromkeys(args.peers)]
-    contenders, passes = [*peers, MASTRAD], 1 if args.quick else args.passes
+    earlier = [baseline(args.baseline, scratch)] if args.baseline else []
+    contenders, passes = [*peers, *earlier, MASTRAD], 1 if args.quick else args.passes
     rows = [row.shrunk() if args.quick else row for row in ROWS if row.name in args.rows]
     results = []
     try:
@@ -80,4 +88,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        main(arguments(), Path(folder))

@@ -1,5 +1,6 @@
 """Who is measured: each one's pinned packages, its environment, and how its driver is run."""
 
+import compileall
 import json
 import os
 import platform
@@ -15,6 +16,7 @@ from mastrad.core import __version__
 DRIVERS = Path(__file__).with_name("drivers")
 PATIENCE = 900
 OLDEST_NODE = 22
+BASELINE = "baseline"
 
 # A driver inherits nothing else, so it sees no key, proxy or tracing endpoint of the user's.
 INHERITED = ("HOME", "LANG", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH", "TMPDIR")
@@ -55,13 +57,16 @@ class Contender:
     runtime: str
     packages: str
     driver: tuple[str | Path, ...]
+    source: Path | None = None
+    """The folder from which a mastrad is imported. A peer has none."""
 
     def measure(self, order):
         inherited = {name: os.environ[name] for name in INHERITED if name in os.environ}
+        source = {"PYTHONPATH": str(self.source)} if self.source else {}
         output = subprocess.check_output(
             [*self.driver, json.dumps(order)],
             cwd=DRIVERS.parents[2],
-            env=inherited | NO_TELEMETRY,
+            env=inherited | source | NO_TELEMETRY,
             timeout=PATIENCE,
         )
         return json.loads(output.splitlines()[-1])
@@ -72,7 +77,18 @@ MASTRAD = Contender(
     PYTHON,
     f"mastrad=={__version__}",
     (sys.executable, "-m", "scripts.compare.drivers.run_mastrad"),
+    DRIVERS.parents[2] / "runtime",
 )
+
+
+def baseline(checkout, folder):
+    """Copy another checkout's mastrad into `folder`, to run on this environment's packages."""
+    if not (package := checkout / "runtime/mastrad").is_dir():
+        sys.exit(f"{checkout} is not a checkout of mastrad: it has no runtime/mastrad.")
+    shutil.copytree(package, folder / "mastrad")
+    for source in folder, MASTRAD.source:  # or one cold start would include compiling
+        compileall.compile_dir(source, quiet=1)
+    return attrs.evolve(MASTRAD, title=BASELINE, packages=str(checkout), source=folder)
 
 
 def peer(name, environments):

@@ -4,22 +4,28 @@ import os
 import platform
 import statistics
 
+from scripts.compare.contenders import BASELINE
+
 
 def report(contenders, results, passes):
     """`results` pairs each row with every contender's figures."""
-    heads = ["At once", *(each.title for each in contenders), "Best peer / mastrad"]
+    titles = [each.title for each in contenders]
+    columns = _ratio_columns(titles)
+    heads = ["At once", *titles, *(head for head, _, _ in columns)]
     cpu, others, ratios = [], [], []
     for row, measured in results:
         for figure, title in (row.figures or {"cpu_ms": row.title}).items():
-            *peers, own = values = [each[figure] for each in measured]
-            ratio = min(peers) / own if own > 0 else float("inf")
-            line = [title, f"{row.width:,}", *map(_number, values), f"{ratio:.2f}x"]
+            values = [each[figure] for each in measured]
+            found = [ratio(values) for _, ratio, _ in columns]
+            line = [title, f"{row.width:,}", *map(_number, values), *map(_times, found)]
             (others if row.figures else cpu).append(line)
-            ratios += [] if row.figures else [ratio]
+            ratios += [] if row.figures else [found]
     if ratios:
-        blank = [""] * (len(heads) - 1)
-        cpu.append(["Geometric mean", *blank, f"{statistics.geometric_mean(ratios):.2f}x"])
-        cpu.append(["The worst row", *blank, f"{min(ratios):.2f}x"])
+        blank, by_column = [""] * (len(titles) + 1), list(zip(*ratios, strict=True))
+        means = map(statistics.geometric_mean, by_column)
+        worst = (pick(each) for (*_, pick), each in zip(columns, by_column, strict=True))
+        cpu.append(["Geometric mean", *blank, *map(_times, means)])
+        cpu.append(["The worst row", *blank, *map(_times, worst)])
     versions = [[each.title, each.runtime, f"`{each.packages}`"] for each in contenders]
     machine = f"{platform.system()} on {os.cpu_count()} {platform.machine()} cores"
     parts = [
@@ -29,6 +35,24 @@ def report(contenders, results, passes):
         f"{machine}. Each figure is the best of {passes}.",
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _ratio_columns(titles):
+    """Return each ratio's heading, its function of a row's values, and what picks the worst."""
+    columns = []
+    if peers := len(titles) - 1 - (BASELINE in titles):
+        columns.append(("Best peer / mastrad", lambda row: _divide(min(row[:peers]), row[-1]), min))
+    if BASELINE in titles:
+        columns.append(("mastrad / baseline", lambda row: _divide(row[-1], row[-2]), max))
+    return columns
+
+
+def _divide(a, b):
+    return a / b if b > 0 else float("inf")
+
+
+def _times(ratio):
+    return f"{ratio:.2f}x"
 
 
 def _number(value):
