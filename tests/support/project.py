@@ -35,8 +35,8 @@ def agent(folder="main", *, model=None, extra="", tools=None):
     }
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def eventually(condition, patience=None):
+    deadline = time.monotonic() + (patience or PATIENCE)
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -114,13 +114,13 @@ class Server:
         self.client = client
         self.call, self.run = self.client.call, self.client.run
 
-    def wait_until_ready(self):
+    def wait_until_ready(self, patience=None):
         def answers():
             assert self.process.poll() is None, self.log
             with contextlib.suppress(MastradError):
                 return self.call("daemon.info")
 
-        eventually(answers)
+        eventually(answers, patience)
 
     @property
     def log(self):
@@ -175,8 +175,8 @@ class Daemon(Server):
     def __init__(self, root, command, args, options):
         super().__init__(root, [*MASTRAD, command, "-C", root, *args], options, Client(root))
 
-    def wait_until_ready(self):
-        super().wait_until_ready()
+    def wait_until_ready(self, patience=None):
+        super().wait_until_ready(patience)
         self.socket = self.client._caller._where.daemon().socket
 
 
