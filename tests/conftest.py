@@ -2,9 +2,11 @@ import contextlib
 import os
 import signal
 import sys
+import time
 
 import hypothesis
 import pytest
+import trio.testing
 
 from mastrad import Agent, Mastra, MastradError
 from mastrad.models.local.fetch import GRANITE, fetch
@@ -73,6 +75,43 @@ def ask(open_agent):
             return stream.result, events
 
     return asked
+
+
+@pytest.fixture
+def settle():
+    """Return a function that waits until no task and no worker thread has anything left to do."""
+
+    async def settled():
+        await trio.testing.wait_all_tasks_blocked()
+        while trio.testing.active_thread_count():
+            await trio.testing.wait_all_threads_completed()
+            await trio.testing.wait_all_tasks_blocked()
+
+    return settled
+
+
+class SkippingClock(trio.abc.Clock):
+    """Real time, which any thread may move on, so that a timeout comes at a chosen moment."""
+
+    skipped = 0
+
+    def start_clock(self):
+        self.loop = trio.lowlevel.current_trio_token()
+
+    def current_time(self):
+        return time.monotonic() + self.skipped
+
+    def deadline_to_sleep_time(self, deadline):
+        return deadline - self.current_time()
+
+    def skip(self, seconds):
+        self.skipped += seconds
+        self.loop.run_sync_soon(lambda: None)  # wakes the loop
+
+
+@pytest.fixture
+def clock():
+    return SkippingClock()
 
 
 @pytest.fixture(scope="session")

@@ -130,7 +130,9 @@ async def test_a_function_of_the_arguments_decides(open_agent, provider, rule):
         assert [(await app.run("main", "Go")).status for _ in "12"] == ["completed", "suspended"]
 
 
-async def test_an_answer_may_come_while_other_calls_still_run(open_agent, provider, tools, ran):
+async def test_an_answer_may_come_while_other_calls_still_run(
+    open_agent, provider, tools, ran, settle
+):
     release = trio.Event()
     provider.script(calls(("pay", {"to": "ada"}), ("slow", {})))
     both = {"pay": tools[0], "slow": lambda: release.wait()}
@@ -138,7 +140,7 @@ async def test_an_answer_may_come_while_other_calls_still_run(open_agent, provid
         async for event in app.stream("main", "Go"):
             if event.type == "tool-call-approval":
                 nursery.start_soon(answer, app, event)
-                await trio.sleep(0.05)
+                await settle()
                 release.set()
     assert (ran, len(provider.requests)) == (["ada"], 2)
 

@@ -54,9 +54,13 @@ async def test_a_model_that_calls_tools_for_ever_is_stopped(ask, provider, optio
     assert (result.status, result.finish_reason, result.steps) == ("completed", reason, steps)
 
 
-async def test_the_deadline_keeps_the_text_so_far(ask, provider):
+async def test_the_deadline_keeps_the_text_so_far(open_agent, provider, clock):
     provider.script([delta(content="So far"), gate := Gate()])
-    result, _ = await ask(options={"timeout": 0.5})
+    async with open_agent() as app:
+        async for event in (stream := app.stream("main", "Hi", options={"timeout": 30})):
+            if event.type == "text-delta":
+                clock.skip(30)
+    result = stream.result
     assert (result.status, result.finish_reason, result.text) == ("completed", "timeout", "So far")
     assert gate.hung_up.wait(20)
 
@@ -166,14 +170,14 @@ async def test_a_repeated_id_joins_or_returns_the_first_run(open_agent, provider
     assert ([result.text for result in results], len(provider.requests)) == (["Once"] * 5, 1)
 
 
-async def test_a_run_lives_until_its_last_caller_leaves(open_agent, provider):
+async def test_a_run_lives_until_its_last_caller_leaves(open_agent, provider, settle):
     provider.script([gate := Gate()])
     async with open_agent() as app:
         first, second = (app.stream("main", "Hi", run_id="r") for _ in range(2))
         assert [(await anext(stream)).type for stream in (first, second)] == ["start", "start"]
         await trio.to_thread.run_sync(gate.reached.wait)
         await first.aclose()
-        await trio.sleep(0.05)
+        await settle()
         assert (await app.call("runs.get", run_id="r"))["status"] == "running"
         await second.aclose()
         assert await trio.to_thread.run_sync(gate.hung_up.wait, 20)

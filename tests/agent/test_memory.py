@@ -74,8 +74,13 @@ async def test_runs_on_a_thread_queue_even_across_processes(open_agent, provider
             await caller.run("main", text, thread="t", run_id=text, detach=True)
         await app.call("runs.cancel", run_id="dropped")
         await trio.to_thread.run_sync(gate.reached.wait)
-        await trio.sleep(0.1)
-        assert len(provider.requests) == 1
+        for caller in app, other:  # a turn that did not queue would be ahead of these
+            await caller.run("main", "later", thread="another")
+        assert [each["messages"][-1]["content"] for each in provider.requests] == [
+            "a",
+            "later",
+            "later",
+        ]
         gate.opened.set()
         await app.call("runs.attach", run_id="d")
     assert seen(provider) == ["a", "A", "b", "b", "dropped", "c", "c", "d"]
@@ -261,11 +266,13 @@ def test_any_journal_projects_to_a_history_that_providers_accept(entries, random
     assert unpaired(list(_messages(target, projection(journal)))) is None
 
 
-async def test_an_attachment_that_no_model_has_accepted_is_not_repeated(open_agent, provider):
-    provider.script([Gate()])
+async def test_an_attachment_that_no_model_has_accepted_is_not_repeated(
+    open_agent, provider, clock
+):
+    provider.script(lambda request: clock.skip(30) or [Gate()])
     parts = [{"type": "text", "text": "See"}, {"type": "image", "url": "data:odd"}]
     async with open_agent(memory=Memory()) as app:
-        await app.run("main", [{"content": parts}], thread="t", options={"timeout": 0.5})
+        await app.run("main", [{"content": parts}], thread="t", options={"timeout": 30})
         await app.run("main", "Next", thread="t")
     assert seen(provider) == ["See [image]", "Next"]
 

@@ -69,9 +69,9 @@ async def test_a_tripwire_on_input_ends_the_run_and_stores_none_of_it(
     assert b"hunter2" not in on_disk(project)
 
 
-async def test_a_detached_run_answers_once_its_input_is_stored(open_agent, provider):
+async def test_a_detached_run_answers_once_its_input_is_stored(open_agent, provider, settle):
     async def slowly(text):
-        await trio.sleep(0.05)
+        await settle()  # by when an answer that did not wait would have been given
         return scrub(text)
 
     provider.script(echo)

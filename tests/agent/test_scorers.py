@@ -1,6 +1,7 @@
 import json
 import sqlite3
 import threading
+from subprocess import PIPE, Popen
 
 import pytest
 import trio
@@ -10,7 +11,7 @@ from mastrad.cli.cases import read_cases
 from mastrad.processors import LimitInput, Redact
 from mastrad.scorers import service
 from mastrad.testing import ScriptedModel, open_project
-from tests.support.project import ROOT, agent, eventually
+from tests.support.project import MASTRAD, ROOT, agent, eventually
 from tests.support.provider import Gate, Refusal, call, says
 
 
@@ -198,11 +199,13 @@ async def test_what_cannot_be_scored_before_the_exit_says_so(open_agent, project
     assert stored(project) == [(key, None, service._STOPPED) for key in "ab"]
 
 
-SLOW = {"agents/main/scorers/slow.py": "import time\ndef slow(): return time.sleep(0.3) or 0.5"}
-
-
 def test_a_one_shot_run_waits_for_its_scores(project):
-    assert project.write(agent(), SLOW).cli("run", "main", "Hi").stdout == "Hi\n"
+    slow = "import sys\ndef slow(): return float(sys.stdin.readline())"
+    project.write(agent(), {"agents/main/scorers/slow.py": slow})
+    command, pipes = [*MASTRAD, "run", "main", "Hi"], {"stdin": PIPE, "stdout": PIPE}
+    with Popen(command, cwd=project.root, text=True, **pipes) as process:
+        assert process.stdout.readline() == "Hi\n"
+        process.stdin.write("0.5\n")
     assert project.cli("scores").stdout.splitlines()[1].split()[1:] == ["main", "slow", "0.50"]
 
 
@@ -222,7 +225,7 @@ def test_a_daemon_that_stops_waits_for_its_scores(project, provider):
 def test_a_reload_brings_an_agents_first_scorer(project):
     daemon = project.write(agent()).serve()
     assert daemon.actor("scorers") is None
-    project.write(SLOW)
+    project.write({"agents/main/scorers/half.py": "def half(): return 0.5"})
     daemon.call("daemon.reload")
     daemon.run("main", "Hi")
     assert eventually(lambda: daemon.call("scores.list"))[0]["score"] == 0.5

@@ -116,11 +116,12 @@ async def test_whatever_a_tool_raises_is_an_error_result(ask, provider, function
     assert (event.is_error, event.result) == (True, said)
 
 
-async def test_a_thread_that_times_out_is_abandoned_and_told(ask, provider):
+async def test_a_thread_that_times_out_is_abandoned_and_told(ask, provider, clock):
     noticed = threading.Event()
 
-    @tool(timeout=0.05)
+    @tool(timeout=30)
     def slow(ctx: RunContext):
+        clock.skip(30)
         while not ctx.cancelled:
             time.sleep(0.005)
         noticed.set()
@@ -140,12 +141,13 @@ async def test_asyncio_needs_its_backend(ask, provider, seconds):
     assert (await outcome(ask, provider, tool(backend="asyncio")(nap))).result == "rested"
 
 
-async def test_an_asyncio_tool_is_cancelled_before_its_result_is_given(ask, provider):
+async def test_an_asyncio_tool_is_cancelled_before_its_result_is_given(ask, provider, clock):
     cleaned = []
 
-    @tool(backend="asyncio", timeout=0.2)
+    @tool(backend="asyncio", timeout=30)
     async def stuck():
         try:
+            clock.skip(30)
             await asyncio.sleep(100)
         finally:
             cleaned.append(True)
@@ -223,10 +225,13 @@ async def test_the_watchdog_names_what_blocks_the_loop(ask, provider, caplog):
     assert "in hog" in caplog.text
 
 
-async def test_abandoned_threads_do_not_starve_the_agent(ask, provider):
-    release = threading.Event()
+async def test_abandoned_threads_do_not_starve_the_agent(ask, provider, clock):
+    release, all_hang = threading.Event(), threading.Barrier(SLOTS, lambda: clock.skip(30))
     provider.script(calls(*[("hang", {})] * SLOTS), call("quick"))
-    tools = {"hang": tool(timeout=0.5)(lambda: release.wait()), "quick": lambda: "ran"}
+    tools = {
+        "hang": tool(timeout=30)(lambda: (all_hang.wait(), release.wait())),
+        "quick": lambda: "ran",
+    }
     result, _ = await ask(tools=tools)
     release.set()
     assert result.text == "ran"

@@ -150,11 +150,13 @@ def test_a_stream_that_a_crash_cut_is_voided_and_goes_on(project, provider):
 
 def test_a_run_that_keeps_killing_the_daemon_is_given_up_and_takes_no_other(project, provider):
     fatal = """
-        import mastrad, os, time
+        import mastrad, os, pathlib, time
         @mastrad.tool(idempotent=True)
         def die():
             "Dies."
-            time.sleep(0.2)
+            while not (cue := pathlib.Path(__file__).parents[3] / "now").exists():
+                time.sleep(0.01)
+            cue.unlink()
             os._exit(9)
     """
     project.write(agent(tools={"die": fatal}), agent("other"))
@@ -164,9 +166,12 @@ def test_a_run_that_keeps_killing_the_daemon_is_given_up_and_takes_no_other(proj
     daemon.run("main", "Hi", run_id="fatal", detach=True)
     daemon.run("other", "Hi", run_id="innocent", detach=True)
     both.opened.set()
-    for _ in range(MAX_RECOVERIES):
+    for deaths in range(MAX_RECOVERIES):
+        eventually(lambda: len(provider.asked("other")) > deaths)  # noqa: B023
+        project.write({"now": ""})
         assert daemon.process.wait(20) == 9
         project.daemons.append(daemon := Daemon(project.root, "serve", (), {}))
+    project.write({"now": ""})
     assert daemon.process.wait(20) == 9
     gate.opened.set()
     daemon = project.serve()

@@ -220,8 +220,12 @@ async def test_a_retry_never_repeats_a_finished_step(run, resume, monkeypatch):
 
 async def test_a_cancel_scope_around_a_step_fails_the_run(run):
     async def flow(ctx, input):
-        with trio.move_on_after(0.01):
-            await ctx.step(trio.sleep, 9)
+        async def cancels():
+            scope.cancel()
+            await trio.sleep_forever()
+
+        with trio.CancelScope() as scope:
+            await ctx.step(cancels)
         await ctx.step(double, 1)
 
     result = await run(flow)
@@ -271,13 +275,18 @@ async def test_an_agents_result_hook_hides_steps_and_does_not_change_them(open_f
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_a_map_is_ordered_and_bounded_and_its_branches_resume_apart(open_flow, seed):
+async def test_a_map_is_ordered_and_bounded_and_its_branches_resume_apart(open_flow, seed, settle):
     chance, at_once, most, effects = random.Random(seed), set(), [0], []
+    overlap = trio.Event()
 
     async def work(n):
         at_once.add(n)
         most[0] = max(most[0], len(at_once))
-        await trio.sleep(chance.random() / 200)
+        if len(at_once) > 1:
+            overlap.set()
+        await overlap.wait()
+        for _ in range(chance.randint(1, 3)):  # so that they end in any order
+            await settle()
         at_once.remove(n)
         effects.append(n)
         return n
@@ -300,12 +309,13 @@ async def test_a_map_is_ordered_and_bounded_and_its_branches_resume_apart(open_f
     assert 1 < most[0] <= 4
 
 
-async def test_a_map_begins_nothing_after_a_failure_even_on_a_resume(run, resume):
+async def test_a_map_begins_nothing_after_a_failure_even_on_a_resume(run, resume, settle):
     begun = []
 
     async def work(n):
         begun.append(n)
-        await trio.sleep(0.1 if n else 0)
+        if n:
+            await settle()  # by when the first has failed
         return 1 / n
 
     async def flow(ctx, input):
