@@ -39,16 +39,17 @@ CODE = """
     def step(ctx, name: str) -> str:
         tag = str(time.monotonic_ns())
         note("steps", f"{ctx.run_id} {name} {tag} {ctx.idempotency_key}")
+        time.sleep(0.02)  # so that many kills cut a step
         return tag
 
-    async def chore(ctx, input):
+    async def chore(ctx, asks_agent: bool):
         tags = [await ctx.step(step, ctx, name) for name in "01"]
         tags.append(await ctx.step(step, ctx, "2", idempotent=True))
         tags.append(await ctx.step(step, ctx, "3", retries=1))
         tags += await ctx.map(lambda name: ctx.step(step, ctx, name), ["4a", "4b", "4c"])
         tags += await ctx.map(lambda name: step(ctx, name), ["5a", "5b"], idempotent=True)
         await ctx.sleep(0.005)
-        assert await ctx.agent("main", "Go") == "All done"
+        assert not asks_agent or await ctx.agent("main", "Go") == "All done"
         tags.append(await ctx.step(step, ctx, "6"))
         assert await ctx.suspend("Go on?") == "Yes"
         return [*tags, await ctx.step(step, ctx, "7")]
@@ -95,6 +96,9 @@ class Ledger:
     repeats: collections.Counter = attrs.Factory(collections.Counter)
     results: dict = attrs.Factory(dict)
     faults: list = attrs.Factory(list)
+
+    def turns(self):
+        return sum(result["text"] == "All done" for result in list(self.results.values()))
 
     def check_status(self, result, *allowed):
         asked = result["status"] == "cancelled" and result["run_id"] in self.cancelled
@@ -145,7 +149,8 @@ class User:
             params |= {"agent": "main", "input": "Go", "thread": thread}
             result = self.call("agents.run", twice=named, **params)
         else:
-            result = self.call("workflows.run", twice=named, workflow="chore", **params)
+            params |= {"workflow": "chore", "input": self.chance.random() < 0.25}
+            result = self.call("workflows.run", twice=named, **params)
         self.ledger.unfinished.add(run_id := result["run_id"])
         if not detach:
             return result
@@ -197,14 +202,14 @@ def ordeal(project, provider, seed, kills):
     starts = [project.serve, project.worker]
     servers = [start() for start in starts]
     for kill in range(kills):
-        killed, before = threading.Event(), len(ledger.results)
+        killed, before = threading.Event(), ledger.turns()
         clients = [
             threading.Thread(target=user(servers).work, args=(thread, killed), daemon=True)
-            for thread in (*THREADS, None, None, None)
+            for thread in (*THREADS, *[None] * 4)
         ]
         for client in clients:
             client.start()
-        eventually(lambda: len(ledger.results) > before or ledger.faults)  # noqa: B023
+        eventually(lambda: ledger.turns() > before or ledger.faults)  # noqa: B023
         amid_fires = -time.time() % 1 + chance.uniform(0, 0.03)
         time.sleep(chance.uniform(0, 0.15) if kill % 3 else amid_fires)
         servers[victim := chance.randrange(2)].kill()
@@ -219,7 +224,8 @@ def ordeal(project, provider, seed, kills):
     assert max(effects.values()) == 1, "an effect happened twice"
     assert {tag for tag in effects if tag.startswith("gated")} <= ledger.approved
     counts = {"acknowledged": len(ledger.results), "effects": len(effects)}
-    return {"kills": kills, **counts, "workflows": workflows, "fires": check_fires(servers[0])}
+    counts |= {"workflows": workflows, "repeats asked for": ledger.repeats.total()}
+    return {"kills": kills, **counts, "fires": check_fires(servers[0])}
 
 
 def check_survivor(server, ledger, chance):
