@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import signal
 import socket
+import sqlite3
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -15,6 +18,7 @@ from mastrad import Client, MastradError
 
 ROOT = Path(__file__).parents[2]
 MASTRAD = [sys.executable, "-m", "mastrad"]
+WORKER = [sys.executable, "-P", Path(__file__).with_name("worker.py")]
 PATIENCE = 30
 
 
@@ -31,8 +35,8 @@ def agent(folder="main", *, model=None, extra="", tools=None):
     }
 
 
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+def eventually(condition, patience=None):
+    deadline = time.monotonic() + (patience or PATIENCE)
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -42,6 +46,19 @@ def eventually(condition):
 def is_running(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return bool(state.strip()) and not state.strip().startswith(b"Z")
+
+
+def open_database(root):
+    return sqlite3.connect(root / ".mastra/mastra.db", timeout=PATIENCE, isolation_level=None)
+
+
+def shifted_clock(folder, seconds):
+    """Return an environment in which Python's `time.time` is that many seconds ahead."""
+    folder.mkdir(exist_ok=True)
+    patch = f"import time\ntime.time = lambda real=time.time: real() + {seconds}\n"
+    (folder / "sitecustomize.py").write_text(patch)
+    path = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(path)}
 
 
 class Project:
@@ -77,27 +94,33 @@ class Project:
         daemon.wait_until_ready()
         return daemon
 
+    def worker(self, module="mastra", **options):
+        """Start a program that opens that module's `mastra` as a library."""
+        self.daemons.append(worker := Worker(self.root, module, options))
+        worker.wait_until_ready()
+        return worker
 
-class Daemon:
-    def __init__(self, root, command, args, options):
+
+class Server:
+    """A process that answers the methods on a socket."""
+
+    def __init__(self, root, command, options, client):
         self.root = root
         self.log_file = root.parent / f"daemon-{time.monotonic_ns()}.log"
         with self.log_file.open("wb") as log:
             self.process = subprocess.Popen(
-                [*MASTRAD, command, "-C", root, *args],
-                **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options},
+                command, **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options}
             )
-        self.client = Client(root)
+        self.client = client
         self.call, self.run = self.client.call, self.client.run
 
-    def wait_until_ready(self):
+    def wait_until_ready(self, patience=None):
         def answers():
             assert self.process.poll() is None, self.log
             with contextlib.suppress(MastradError):
                 return self.call("daemon.info")
 
-        eventually(answers)
-        self.socket = self.client._caller._where.daemon().socket
+        eventually(answers, patience)
 
     @property
     def log(self):
@@ -105,6 +128,17 @@ class Daemon:
 
     def actor(self, name):
         return next((a for a in self.call("daemon.status")["children"] if a["name"] == name), None)
+
+    def wait_for(self, run_id, status):
+        """Return the run's result once it has that status. Fail if it ends in another way."""
+
+        def reached():
+            result = self.call("runs.get", run_id=run_id)
+            return result["status"] in (status, "completed", "failed", "cancelled") and result
+
+        result = eventually(reached)
+        assert result["status"] == status, result
+        return result
 
     def open_files(self):
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
@@ -118,8 +152,44 @@ class Daemon:
         self.process.terminate()
         return self.process.wait(PATIENCE)
 
+    def freeze(self):
+        """Stop the process with SIGSTOP, at a moment when it is in no write transaction."""
+        with contextlib.closing(open_database(self.root)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            self.process.send_signal(signal.SIGSTOP)
+            os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def connect(self):
         return Raw(self.socket)
+
+    def begin(self, method, /, **params):
+        """Send a request on a connection of its own, whose `result` waits for the answer."""
+        (connection := self.connect()).send(1, method, **params)
+        return connection
+
+
+class Daemon(Server):
+    def __init__(self, root, command, args, options):
+        super().__init__(root, [*MASTRAD, command, "-C", root, *args], options, Client(root))
+
+    def wait_until_ready(self, patience=None):
+        super().wait_until_ready(patience)
+        self.socket = self.client._caller._where.daemon().socket
+
+
+class Worker(Server):
+    def __init__(self, root, module, options):
+        self._folder = tempfile.TemporaryDirectory()  # a test's own is too long for a socket
+        self.socket = Path(self._folder.name, "socket")
+        command = [*WORKER, root, module, self.socket]
+        super().__init__(root, command, options, Client(socket=self.socket))
+
+    def kill(self):
+        super().kill()
+        self._folder.cleanup()
 
 
 class Raw:
@@ -132,7 +202,7 @@ class Raw:
         self.frames = msgpack.Unpacker()
         self.events = []
 
-    def send(self, id, method, **params):
+    def send(self, id, method, /, **params):
         self.send_frame([0, id, method, [params]])
 
     def send_frame(self, frame):
@@ -150,6 +220,23 @@ class Raw:
         while (frame := self.frame()) and frame[0] == 2:
             self.events.append(frame[2][0])
         return frame
+
+    def event(self, **fields):
+        """Read on to the next event that has these fields."""
+        while True:
+            frame = self.frame()
+            assert frame and frame[0] == 2, f"no event had {fields} before {frame}"
+            self.events.append(event := frame[2][0])
+            if fields.items() <= event.items():
+                return event
+
+    def result(self):
+        """Return the next response's result, or raise its error."""
+        if not (response := self.response()):
+            raise ConnectionError
+        if error := response[2]:
+            raise MastradError(*error[:2])
+        return response[3]
 
     def close(self):
         self.socket.close()
