@@ -99,7 +99,7 @@ class Runtime:
 
     def not_ready(self) -> list[str]:
         """Lists the reasons why this process should be sent no new work."""
-        failed = (row for row in self.status() if row["state"] == "failed" and not row.get("lazy"))
+        failed = (row for row in self.status() if row["state"] == "failed" and not row["lazy"])
         draining = ["the daemon is draining."] if self.stopping.is_set() else []
         return [*draining, *(row["error"] for row in failed)]
 

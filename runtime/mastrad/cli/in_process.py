@@ -30,7 +30,7 @@ def open_in_process(home: Home, agents: bool) -> Iterator[Client]:
     logs.log_to_stderr(logs.Plain("mastrad: %(message)s"), logging.WARNING)
     logging.getLogger("mastrad.models.catalog").setLevel(logging.INFO)
     logging.getLogger("mastrad.runs").disabled = True  # the command reports its own run
-    logging.getLogger("mastrad.runtime").disabled = True  # and a stored agent's faults
+    logging.getLogger("mastrad.project.directory").disabled = True  # and a stored agent's faults
     if not agents and not home.state.exists() and home.state.name != STATE:
         raise MastradError("store_unavailable", f"there is no {home.state}. Check --state-dir.")
     problems = Problems()
@@ -58,7 +58,7 @@ def open_in_process(home: Home, agents: bool) -> Iterator[Client]:
 async def _serve(project: Project, ready: concurrent.futures.Future[Handles]) -> None:
     soon = trio.lowlevel.current_trio_token().run_sync_soon
     try:
-        async with open_runtime(project) as runtime, open_nursery() as connections:
+        async with open_runtime(project, recovers=False) as runtime, open_nursery() as connections:
 
             def accept(end: socket.socket) -> None:
                 stream = trio.SocketStream(trio.socket.from_stdlib_socket(end))

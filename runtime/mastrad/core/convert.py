@@ -58,15 +58,6 @@ def _subject(fault: str) -> str:
     return fault.partition(" must ")[0].strip("'")
 
 
-def load(cls: type[T], data: object) -> T:
-    """Reads what mastrad wrote, ignoring any fields and choices that a later version added."""
-    token = _tolerant.set(True)
-    try:
-        return converter.structure(data, cls)
-    finally:
-        _tolerant.reset(token)
-
-
 def parse(cls: type[T], data: object) -> T:
     """Reads input strictly. Raises `Invalid`."""
     try:
@@ -76,7 +67,7 @@ def parse(cls: type[T], data: object) -> T:
 
 
 def load(cls: type[T], data: object) -> T:
-    """Structures data that a newer version may have written, ignoring unknown keys."""
+    """Reads what mastrad wrote, ignoring any fields and choices that a later version added."""
     token = _tolerant.set(True)
     try:
         return parse(cls, data)

@@ -26,7 +26,7 @@ class Home:
 
     @classmethod
     def nearest(cls, folder: StrPath | None = None) -> Self | None:
-        """The project that holds `folder`, which defaults to the working directory."""
+        """Finds the project that holds `folder`, which defaults to the working directory."""
         start = Path(folder or ".").resolve()
         if not start.is_dir():
             raise MastradError("no_project", f"{start} is not a folder. Check the path.")
@@ -57,10 +57,11 @@ class Home:
         return self.state
 
     def daemon(self) -> "DaemonRecord | None":
-        """What the last daemon wrote in the lock file. It may have died since."""
+        """Reads what the last daemon wrote in the lock file. It may have died since."""
         try:
-            return DaemonRecord(**json.loads(self.lock.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
+            record = json.loads(self.lock.read_bytes())
+            return DaemonRecord(record["pid"], record["socket"])
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
             return None
 
 

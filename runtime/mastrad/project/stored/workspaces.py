@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mastrad.core.convert import Fault, Invalid, parse
 from mastrad.workspace import config
-from mastrad.workspace.builtin import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
+from mastrad.workspace.registry import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
 from mastrad.workspace.catalog import ResolvedWorkspace, WorkspaceCatalog
 from mastrad.workspace.definition import WorkspaceSpec
 
@@ -12,7 +12,7 @@ _ISOLATED = ("auto", "bwrap", "landlock")
 
 
 def storable(catalog: WorkspaceCatalog, id: str, body: object) -> ResolvedWorkspace:
-    """Raises `Invalid`, also for a secret that is spelled out."""
+    """Checks a workspace that is to be stored. Raises `Invalid`, also for a literal secret."""
     resolved = catalog.resolve(id, parse(WorkspaceSpec, body))
     fix = 'Put it in the environment, and write {"env": "NAME"} here.'
     if faults := [
