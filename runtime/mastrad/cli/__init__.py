@@ -33,7 +33,7 @@ def _run_command(args: argparse.Namespace) -> int:
         os.environ[STATE_VARIABLE] = str(args.state_dir.absolute())
     module, _, function = args.command.partition(":")
     try:
-        status: int = getattr(_import_quickly(f"mastrad.cli.{module}"), function)(args)
+        status: int = getattr(_import_without_gc(f"mastrad.cli.{module}"), function)(args)
         sys.stdout.flush()
     except BaseException as error:
         cause = next(leaves(error))
@@ -51,8 +51,8 @@ def _run_command(args: argparse.Namespace) -> int:
     return status
 
 
-def _import_quickly(name: str) -> object:
-    """Imports make many objects and almost no garbage, so the collector never looks at them."""
+def _import_without_gc(name: str) -> object:
+    """Imports a module with the collector off: imports make many objects and little garbage."""
     gc.disable()
     module = importlib.import_module(name)
     gc.freeze()
@@ -72,11 +72,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(command=target)
         sub.add_argument(
-            "-C",
-            dest="project",
-            metavar="DIR",
-            type=Path,
-            help="the project (default: the nearest)",
+            "-C", dest="project", metavar="DIR", type=Path, help="the project (default: nearest)"
         )
         sub.add_argument("--socket", metavar="PATH", type=Path, help="the daemon's socket")
         sub.add_argument(
@@ -99,14 +95,13 @@ def _parse(words: list[str]) -> argparse.Namespace:
     flows.add_argument("name", nargs="?", help="the workflow to run, or the run to resume")
     flows.add_argument("value", nargs="?", help="its input or its value, as JSON; - for stdin")
     flows.add_argument("--step", help="the step to resume, if several wait")
-    flows.add_argument("--json", action="store_true", help="print JSON, and of a run its result")
-    for talk in run, chat:
-        talk.add_argument("agent")
-        talk.add_argument("--thread", help="the conversation to go on with")
+    for runner in run, chat:
+        runner.add_argument("agent")
+        runner.add_argument("--thread", help="the conversation to go on with")
     mcp = command("mcp", "mcp:serve", "serve the agents to an MCP client, on stdio")
-    for talk in run, chat, flows, mcp:
-        talk.add_argument("--resource", help="the end user")
-        talk.add_argument(
+    for runner in run, chat, flows, mcp:
+        runner.add_argument("--resource", help="the end user")
+        runner.add_argument(
             "--context",
             metavar="KEY=VALUE",
             type=_pair,
@@ -116,41 +111,36 @@ def _parse(words: list[str]) -> argparse.Namespace:
         )
     run.add_argument("prompt", nargs="?", help="read from stdin if absent or -")
     run.add_argument(
-        "--attach",
-        metavar="FILE",
-        action="append",
-        help="an image, PDF or text; repeat it for more",
+        "--attach", metavar="FILE", action="append", help="an image, PDF or text; may be repeated"
     )
-    run.add_argument("--json", action="store_true", help="print the whole result as JSON")
     approvals = command("approvals", "run:approvals", "list the calls that wait, or answer one")
     approvals.add_argument("action", nargs="?", choices=("approve", "decline"))
     approvals.add_argument("id", nargs="?")
     approvals.add_argument("--reason", help="what the model is told of a decline")
-    approvals.add_argument("--json", action="store_true", help="print JSON")
     build = command("build", "build:build", "check, then write a folder that runs elsewhere")
     build.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write it")
     runs = command("runs", "runs:runs", "list runs, newest first")
-    runs.add_argument("--agent", help="only this agent's")
     runs.add_argument("--status", help="only those with this status, such as failed")
-    runs.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
-    runs.add_argument("--json", action="store_true", help="print them as JSON")
     trace = command("trace", "runs:trace", "draw a run as a tree, with times and tokens")
     trace.add_argument("run", help="a run's id, from `mastrad runs`")
-    trace.add_argument("--json", action="store_true", help="print the spans as JSON")
     scores = command("scores", "runs:scores", "list scores, newest first")
     scores.add_argument("--run", help="only this run's")
-    scores.add_argument("--agent", help="only this agent's")
     scores.add_argument("--scorer", help="only this scorer's")
-    scores.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
-    scores.add_argument("--json", action="store_true", help="print them as JSON")
+    for listing in runs, scores:
+        listing.add_argument("--agent", help="only this agent's")
+        listing.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
     evals = command("eval", "eval:evaluate", "run a file of cases, and score the answers")
     evals.add_argument("agent")
     evals.add_argument("cases", type=Path, help="a JSON Lines or CSV file")
     evals.add_argument("--min-score", type=float, help="exit 1 if a scorer's mean is under this")
     evals.add_argument("--concurrency", type=int, default=8, help="cases at once (default: 8)")
-    evals.add_argument("--json", action="store_true", help="print the report as JSON")
     status = command("status", "remote:status", "show the daemon's supervision tree")
-    status.add_argument("--json", action="store_true", help="print the tree as JSON")
+    for printer in run, flows, approvals, runs, trace, scores, evals, status:
+        printer.add_argument("--json", action="store_true", help="print the whole result as JSON")
+    backup = command("backup", "backup:backup", "save the database and the workspaces' files")
+    restore = command("restore", "backup:restore", "replace them with those of a backup")
+    for archiver in backup, restore:
+        archiver.add_argument("file", type=Path, help="the archive, a .tar.gz")
     call = command("call", "remote:call", "call any method of the daemon")
     call.add_argument("method")
     call.add_argument("params", nargs="?", default="{}", help="a JSON object, or - for stdin")

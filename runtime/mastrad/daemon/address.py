@@ -41,8 +41,9 @@ def hold_lock(home: Home, socket: Path, inherited: int | None, *, keep: bool) ->
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             pid = f" (pid {other.pid})" if (other := home.daemon()) else ""
-            message = f"a daemon{pid} already serves {home.root}. Stop it: mastrad call daemon.stop"
-            raise MastradError("already_running", message) from None
+            message = f"a daemon{pid} already serves {home.root}, or a restore is under way."
+            fix = "To stop the daemon: mastrad call daemon.stop"
+            raise MastradError("already_running", f"{message} {fix}") from None
         if not inherited:
             file.truncate(0)
             record = attrs.asdict(DaemonRecord(os.getpid(), str(socket)))
