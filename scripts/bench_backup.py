@@ -13,7 +13,7 @@ import time
 from scripts.bench import workbench
 from tests.support.project import agent
 
-ROWS, PASSAGES, RUNS_A_SECOND = 700_000, 200_000, 20
+ROWS, PASSAGES, RUNS_A_SECOND = 770_000, 200_000, 20
 
 
 def fill(path):

@@ -253,6 +253,17 @@ def test_a_killed_backup_harms_no_earlier_one_and_the_next_clears_up(home, proje
     assert list(file.parent.iterdir()) == [file]
 
 
+def test_a_replaced_backup_stays_whole_for_its_readers_and_its_other_names(home, file):
+    file.write_text("first")
+    with file.open() as reader:
+        save(home, file)
+        assert reader.read() == "first"
+    (other := file.with_name("other")).hardlink_to(file)
+    second = other.read_bytes()
+    save(home, file)
+    assert other.read_bytes() == second
+
+
 @pytest.mark.parametrize("large", ["database", "files"])
 def test_a_backup_that_runs_out_of_room_harms_no_earlier_one(home, project, file, large):
     if large == "database":

@@ -11,6 +11,7 @@ import os
 import shutil
 import sqlite3
 import subprocess
+import sys
 import tarfile
 import tempfile
 import zlib
@@ -52,6 +53,8 @@ def back_up(home: Home, file: Path, warn: Callable[[str, str], None]) -> None:
                 fcntl.flock(folder, fcntl.LOCK_SH)  # waits for a restore, and no later one starts
             _snapshot(state / _DATABASE, scratch / _DATABASE)
             _write_archive(state, scratch, warn)
+            with contextlib.suppress(OSError):  # so that the rename does not free it in one go
+                os.link(file, scratch / "earlier")
             (scratch / "archive").replace(file)
             with _open_folder(file.parent) as folder:
                 os.fsync(folder)
@@ -226,11 +229,28 @@ def _scratch_folder(parent: Path) -> Iterator[Path]:
     """Makes a private folder, locked while it is in use, and removes those of killed backups."""
     for old in parent.glob(f"{_SCRATCH}*"):
         with contextlib.suppress(OSError), _open_folder(old) as folder:
-            if any(old.iterdir()) and _try_lock(folder):  # an empty one may be about to be locked
-                shutil.rmtree(old)
-    with tempfile.TemporaryDirectory("", _SCRATCH, parent) as new, _open_folder(Path(new)) as held:
-        fcntl.flock(held, fcntl.LOCK_EX)
-        yield Path(new)
+            ours = old.lstat().st_uid == os.geteuid() and not old.is_symlink()
+            if ours and any(old.iterdir()) and _try_lock(folder):  # a new one is empty until locked
+                _remove_gradually(old)
+    with _open_folder(new := Path(tempfile.mkdtemp("", _SCRATCH, parent))) as folder:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        try:
+            yield new
+        finally:
+            _remove_gradually(new)
+
+
+def _remove_gradually(folder: Path) -> None:
+    """Shrinks each file in steps first, since freeing a large one stalls the daemon's fsync."""
+    for path in folder.iterdir() if sys.platform == "linux" else ():
+        with contextlib.suppress(OSError), path.open("r+b") as file:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)  # fails if another has it open
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            if (found := path.lstat()).st_nlink == 1:
+                for size in reversed(range(0, found.st_size, 4 * SYNC_EVERY)):
+                    file.truncate(size)
+                    os.fsync(file)
+    shutil.rmtree(folder)
 
 
 @contextlib.contextmanager
