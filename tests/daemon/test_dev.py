@@ -153,8 +153,7 @@ def test_a_broken_edit_leaves_the_last_good_version_until_the_fix(project, file,
     good = {LOOK: look("common.X", "import common"), "common.py": "X = 'good'"}
     project.write({"mastra.toml": "daemon.import_timeout = 1\n" + project.settings})
     daemon = project.write(agent(), agent("other"), good).dev()
-    # In one step, since a file that is seen empty in mid-save would be the last good version.
-    (project.write({"draft.tmp": f"\n\n{code}\n"}).root / "draft.tmp").replace(project.root / file)
+    project.write({file: f"\n\n{code}\n"})
     eventually(lambda: f"{file}:3: error" in problems(daemon))
     assert said in problems(daemon) and said in daemon.log and "Traceback" not in daemon.log
     assert daemon.run("main", "Hi").text == "good"
@@ -166,13 +165,93 @@ def test_a_broken_edit_leaves_the_last_good_version_until_the_fix(project, file,
     assert not problems(daemon)
 
 
-def test_a_fix_does_not_wait_for_the_deadline_of_a_hang(project):
+@pytest.mark.parametrize("hang", ["__import__('time').sleep(1000)", "while True: pass"])
+@pytest.mark.parametrize("file", [LOOK, "common.py"])
+def test_a_fix_does_not_wait_for_the_deadline_of_a_hang(project, file, hang):
+    good = {LOOK: look("common.X", "import common"), "common.py": "X = 'good'"}
     project.write({"mastra.toml": "daemon.import_timeout = 1000\n" + project.settings})
-    daemon = project.write(agent()).dev()
-    project.write({LOOK: "open(__file__ + '.began', 'w'); __import__('time').sleep(1000)"})
-    eventually((project.root / f"{LOOK}.began").exists)
-    project.write({LOOK: look("'fixed'")})
+    daemon = project.write(agent(), good).dev()
+    project.write({file: f"open(__file__ + '.began', 'w')\n{hang}"})
+    eventually((project.root / f"{file}.began").exists)
+    project.write({file: good[file].replace("good", "fixed").replace("common.X", "'fixed'")})
     becomes(daemon, "fixed")
+    assert ("restarting the process" in daemon.log) == (file == "common.py" and "sleep" in hang)
+
+
+def blocks_on(fifo):
+    os.mkfifo(fifo)
+    return f"open({str(fifo)!r}).read()\n"
+
+
+@pytest.mark.parametrize("unblocked", [False, True])
+def test_a_reload_recovers_from_an_import_that_blocked(project, tmp_path, unblocked):
+    late = look("__import__('common').X", "import common")
+    project.write({"mastra.toml": "daemon.import_timeout = 1\n" + project.settings})
+    project.write(agent(tools={"look": late}), agent("other", tools={"look": late}))
+    daemon = project.write({"common.py": "X = 'good'"}).serve()
+    project.write({"common.py": blocks_on(tmp_path / "gate")})
+    with pytest.raises(MastradError, match=r"common\.py:1: error: the import was still here"):
+        daemon.call("daemon.reload")
+    assert daemon.run("main", "Hi").text == "good"
+    if unblocked:
+        (tmp_path / "gate").write_text("")
+    project.write({"common.py": "X = 'fixed'"})
+    daemon.call("daemon.reload")
+    becomes(daemon, "fixed")
+    assert not problems(daemon)
+
+
+# However slowly the test runs, the daemon waits for the rest of a save, and says so.
+WAITS_FOR_SAVES = """
+    import mastrad, mastrad.daemon.reloader as reloader
+    reloader.SAVE_TIMEOUT = 1000
+    reloader.log.setLevel("DEBUG")
+    mastra = mastrad.Mastra()
+"""
+HALF_SAVED = {
+    "empty": lambda path: path.write_bytes(b""),
+    "missing": lambda path: path.rename(path.with_name(".moved")),
+    "cut short": lambda path: os.truncate(path, path.read_bytes().index(b"X = 'good'")),
+    "one block": lambda path: path.write_bytes(b"#" * 4096),
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "how"),
+    [
+        *(("common.py", how) for how in HALF_SAVED),
+        (LOOK, "missing"),
+        (PROMPT, "missing"),
+        ("agents/main/skills/s.md", "missing"),
+        ("mastra.toml", "empty"),
+        (".env", "empty"),
+    ],
+)
+def test_a_half_saved_file_never_becomes_the_last_good_version(project, file, how):
+    good = {"common.py": "X = 'half'\nX = 'good'", ".env": "A=1", "mastra.py": WAITS_FOR_SAVES}
+    good["agents/main/skills/s.md"] = "---\ndescription: A skill.\n---\nDo it."
+    main = agent(extra="instructions='Hidden.'", tools={"look": look("common.X", "import common")})
+    daemon = project.write(main, good).dev()
+    HALF_SAVED[how](project.root / file)
+    eventually(lambda: f"{file} to be saved" in daemon.log)
+    project.write({file: b"\xff oops ("})
+    eventually(lambda: file in problems(daemon))
+    assert (daemon.run("main", "Hi").text, generations(daemon)["main"]) == ("good", 1)
+
+
+def test_a_save_that_begins_during_a_reload_does_not_lose_the_last_good_version(project, tmp_path):
+    good = agent(tools={"look": look("'good'")})
+    daemon = project.write(good, {"mastra.py": WAITS_FOR_SAVES}).dev()
+    project.write(
+        {"agents/main/instructions.py": f"{blocks_on(tmp_path / 'gate')}default = 'New.'"}
+    )
+    with (tmp_path / "gate").open("w"):  # the reload has begun, and has yet to list the tools
+        (project.root / LOOK).unlink()
+        project.write({"draft.tmp": ""}).root.joinpath("draft.tmp").replace(tmp_path / "gate")
+    eventually(lambda: f"{LOOK} to be saved" in daemon.log)
+    project.write({LOOK: "oops ("})
+    eventually(lambda: LOOK in problems(daemon))
+    assert (daemon.run("main", "Hi").text, generations(daemon)["main"]) == ("good", 1)
 
 
 @pytest.mark.parametrize("file", ["agents/main/config.py", "mastra.toml", "mastra.py"])

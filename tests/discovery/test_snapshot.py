@@ -22,5 +22,5 @@ from mastrad.project.discovery.snapshot import Snapshot
 def test_which_edits_matter(project, name, matters):
     snapshot = Snapshot(project.write({name: "old"}).root)
     project.write({name: "newer"})
-    changed = snapshot.altered(snapshot.look_everywhere())
+    changed = snapshot.altered(snapshot.scan_all())
     assert changed == ({project.root / name} if matters else set())

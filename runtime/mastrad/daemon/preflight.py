@@ -15,13 +15,13 @@ from mastrad.project.discovery.loader import Loader
 
 
 @attrs.frozen
-class Trial:
+class Preflight:
     errors: list[str]
     agents: list[str] | None = None
     """The ids that `dev` would serve in spite of the errors, if it could serve at all."""
 
 
-async def try_project(root: Path, environment: dict[str, str], seconds: float) -> Trial:
+async def run_preflight(root: Path, environment: dict[str, str], seconds: float) -> Preflight:
     with trio.move_on_after(seconds):
         child = await trio.run_process(
             [sys.executable, "-P", "-c", f"from {__name__} import main; main()"],
@@ -32,9 +32,9 @@ async def try_project(root: Path, environment: dict[str, str], seconds: float) -
             check=False,
         )
         if child.returncode or not child.stdout:
-            return Trial([f"loading the project ends Python, with status {child.returncode}"])
-        return Trial(**json.loads(child.stdout))
-    return Trial([f"the project did not load within {seconds:g} s"])
+            return Preflight([f"loading the project ends Python, with status {child.returncode}"])
+        return Preflight(*json.loads(child.stdout))
+    return Preflight([f"the project did not load within {seconds:g} s"])
 
 
 def main() -> None:
@@ -43,8 +43,6 @@ def main() -> None:
     loader = Loader(Home(Path.cwd()), guarded=True)
     loader.as_written(problems := Problems())
     project = loader.last_good()
-    trial = Trial(
-        list(map(str, problems.errors)), list(project.definitions.roots) if project else None
-    )
-    print(json.dumps(attrs.asdict(trial)), file=report, flush=True)
+    agents = list(project.definitions.roots) if project else None
+    print(json.dumps([list(map(str, problems.errors)), agents]), file=report, flush=True)
     os._exit(0)  # the project may have started threads

@@ -12,7 +12,7 @@ import trio
 from mastrad.actors.supervisor import open_nursery
 from mastrad.agent.spec import Definitions
 from mastrad.core.problems import Problem, Problems, invalid_project
-from mastrad.daemon.preflight import try_project
+from mastrad.daemon.preflight import run_preflight
 from mastrad.daemon.process import Origin
 from mastrad.project.discovery.loader import Loader
 from mastrad.project.env import ENV
@@ -21,7 +21,8 @@ from mastrad.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
-TRIAL_ALLOWANCE = 60.0  # on top of the import timeout, for a whole new interpreter
+PREFLIGHT_TIMEOUT = 60.0  # on top of the import timeout, for a whole new interpreter
+SAVE_TIMEOUT = 1.0  # how long a file that is missing or cut short may be in the middle of a save
 
 
 @attrs.define
@@ -31,90 +32,110 @@ class Reloader:
     partial: bool
     """Whether good folders go into service while others are broken, as they do in `dev`."""
     lock: trio.Lock = attrs.Factory(trio.Lock)
-    _known: set[Problem] = attrs.Factory(set)
-    _outgrown: bool = False  # a change is waiting for a new process
+    _logged: set[Problem] = attrs.Factory(set)
+    _needs_restart: bool = False
 
     def first(self) -> tuple[Project, list[str]]:
-        """The project to start with, and its errors."""
+        """Returns the project to start with, and its errors."""
         written = self.loader.as_written(problems := Problems())
         if not self.partial and not self.origin.is_successor:
             problems.raise_errors()
         self._report(problems)
-        return self.loader.last_good() or _idle(written), list(map(str, problems.errors))
+        return self.loader.last_good() or _without_agents(written), list(map(str, problems.errors))
 
     def without_lifespan(self, problem: Problem) -> tuple[Project, list[str]]:
-        """A project with no agents, in which to wait for the fix. Any change is worth a new try."""
+        """Returns a project with no agents, to serve until a change restarts the process."""
         self.loader.add_fatal(problem)
-        self._outgrown = True
+        self._needs_restart = True
         return self.first()
 
     async def reload_everything(self, runtime: Runtime) -> None:
-        async def give_way_to_a_stop() -> None:
+        async def cancel_on_stop() -> None:
             await runtime.stopping.wait()
             nursery.cancel_scope.cancel()
 
         with trio.CancelScope(shield=True):  # a client that leaves must not leave half a reload
             async with open_nursery() as nursery, self.lock:
-                nursery.start_soon(give_way_to_a_stop)
-                await self.apply(runtime, await self.look_everywhere(), everything=True)
+                nursery.start_soon(cancel_on_stop)
+                await self.apply(runtime, await self.scan_all(), everything=True)
                 nursery.cancel_scope.cancel()
         if runtime.problems:
             raise invalid_project(runtime.problems)
 
-    async def look_everywhere(self) -> set[Path]:
-        return await trio.to_thread.run_sync(self.loader.snapshot.look_everywhere)
+    async def scan_all(self) -> set[Path]:
+        return await trio.to_thread.run_sync(self.loader.snapshot.scan_all)
 
     async def apply(self, runtime: Runtime, saved: set[Path], everything: bool = False) -> None:
-        """The caller holds `lock`."""
-        began, changed = time.perf_counter(), self.loader.snapshot.altered(saved)
-        self._outgrown = self._outgrown or self.loader.needs_new_process(changed)
-        if runtime.problems:  # saving a file again, as it is, asks for another try
-            changed = saved
+        """Reloads what the `saved` files affect. The caller holds `lock`."""
+        changed = await self._changes(runtime, saved, everything)
         if not changed and not everything:
             return
-        cause = _name(changed, runtime.project.home.root)
+        if self.partial or not self._needs_restart:
+            await self._swap(runtime, changed, everything)
+        if self._needs_restart:
+            await self._restart(runtime, _name_files(changed, runtime))
 
-        if self.partial or not self._outgrown:
-            await self._swap(runtime, changed, everything, cause, began)
-        if self._outgrown:
-            await self._restart(runtime, cause)
+    async def _changes(self, runtime: Runtime, saved: set[Path], everything: bool) -> set[Path]:
+        """Returns the files to read again, and notes whether they call for a new process."""
+        saved = await self._wait_for_saves(saved) if self.partial else saved
+        altered, modules = self.loader.snapshot.altered(saved), self.loader.modules
+        blocked = {name for name, each in modules.blocked.items() if each.thread.is_alive()}
+        if blocked and (everything or blocked & modules.affected_by(saved).keys()):
+            self._needs_restart = True  # nothing else frees the lock on importing them
+        self._needs_restart |= self.loader.needs_new_process(altered)
+        return saved if runtime.problems else altered  # then any save asks for another try
 
-    async def _swap(
-        self, runtime: Runtime, changed: set[Path], everything: bool, cause: str, began: float
-    ) -> None:
-        def read() -> None:
-            self.loader.refresh(changed, everything=everything)
+    async def _wait_for_saves(self, saved: set[Path]) -> set[Path]:
+        """Waits while a file may be half saved: it could load, and displace the good version."""
+        deadlines: dict[Path, float] = {}
+        while True:
+            incomplete = set(filter(self.loader.snapshot.may_be_incomplete, saved))
+            for path in incomplete - deadlines.keys():
+                log.debug("waiting for %s to be saved", path)
+                deadlines[path] = trio.current_time() + SAVE_TIMEOUT
+            if all(deadlines[path] <= trio.current_time() for path in incomplete):
+                return saved
+            await trio.sleep(0.03)
+            saved = saved | await self.scan_all()
+
+    async def _swap(self, runtime: Runtime, changed: set[Path], everything: bool) -> None:
+        def read(problems: Problems) -> set[Path]:
+            paths = self.loader.refresh(changed, everything=everything)
             self.loader.as_written(problems)
+            return paths
 
-        problems = Problems()
-        await trio.to_thread.run_sync(read, abandon_on_cancel=True)
-        self._report(problems, changed)
+        began = time.perf_counter()
+        for retries in 2, 1, 0:  # a file that was saved meanwhile may have been read half written
+            paths = await trio.to_thread.run_sync(
+                read, problems := Problems(), abandon_on_cancel=True
+            )
+            if not retries or not (saved := self.loader.snapshot.scan_under(paths)):
+                break
+            self.loader.modules.roll_back()
+            changed |= saved | await self._changes(runtime, saved, everything)
+        self._report(problems, () if self._needs_restart else changed)
         was_broken, runtime.problems = runtime.problems, list(map(str, problems.errors))
         if problems.errors and not self.partial:
-            self.loader.importer.modules.put_back()
+            self.loader.modules.roll_back()
         elif project := self.loader.last_good():
             if project.settings.http_address != runtime.project.settings.http_address:
                 log.warning("[http] opens, moves or closes its port only when the daemon starts")
             if agents := await runtime.swap(project):
-                took = (time.perf_counter() - began) * 1000
-                log.info("restarted %s for %s in %.0f ms", _few(agents), cause, took)
+                took, cause = (time.perf_counter() - began) * 1000, _name_files(changed, runtime)
+                log.info("restarted %s for %s in %.0f ms", _list_some(agents), cause, took)
                 gc.collect()  # a module and its functions refer to one another
             elif was_broken and not problems.errors:
                 log.info("the project is whole again")
 
     async def _restart(self, runtime: Runtime, cause: str) -> None:
         project = runtime.written
-        seconds = project.settings.daemon.import_timeout + TRIAL_ALLOWANCE
-        trial = await try_project(project.home.root, self.origin.environment, seconds)
-        nothing_lost = trial.agents is not None and project.definitions.roots.keys() <= {
-            *trial.agents
-        }
-        if trial.errors and not (self.partial and nothing_lost):
-            runtime.problems = trial.errors
-            log.error(
-                "the process must restart, but not before this is fixed:\n%s",
-                "\n".join(trial.errors),
-            )
+        seconds = project.settings.daemon.import_timeout + PREFLIGHT_TIMEOUT
+        check = await run_preflight(project.home.root, self.origin.environment, seconds)
+        nothing_lost = check.agents is not None and {*project.definitions.roots} <= {*check.agents}
+        if check.errors and not (self.partial and nothing_lost):
+            runtime.problems = check.errors
+            errors = "\n".join(check.errors)
+            log.error("the process must restart, but not before this is fixed:\n%s", errors)
             return
         log.info("restarting the process for %s", cause)
         runtime.problems = []
@@ -122,22 +143,21 @@ class Reloader:
 
     def _report(self, problems: Problems, changed: Collection[Path] = ()) -> None:
         for problem in problems.found:
-            if problem not in self._known or problem.location.file in changed:
+            if problem not in self._logged or problem.location.file in changed:
                 (log.error if problem.severity == "error" else log.warning)("%s", problem)
-        self._known = set(problems.found)
+        self._logged = set(problems.found)
 
 
-def _idle(project: Project) -> Project:
-    registry = attrs.evolve(project.base.registry, lifespan=None)
-    return Project(
-        attrs.evolve(project.base, registry=registry), Definitions({}, (), {}), idle=True
-    )
+def _without_agents(project: Project) -> Project:
+    base = attrs.evolve(project.base, registry=attrs.evolve(project.base.registry, lifespan=None))
+    return Project(base, Definitions({}, (), {}), idle=True)
 
 
-def _name(changed: set[Path], root: Path) -> str:
+def _name_files(changed: set[Path], runtime: Runtime) -> str:
+    root = runtime.project.home.root
     files = [path for path in changed if path.suffix or path.name == ENV] or changed
-    return _few(sorted(str(path.relative_to(root)) for path in files)) or "a reload"
+    return _list_some(sorted(str(path.relative_to(root)) for path in files)) or "a reload"
 
 
-def _few(names: list[str]) -> str:
+def _list_some(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

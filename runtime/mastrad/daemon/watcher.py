@@ -1,4 +1,4 @@
-"""Watches a project's folders. Events are only hints: the snapshot says what has changed."""
+"""Watches a project's folders. Events are only hints: the snapshot finds what has changed."""
 
 import contextlib
 from pathlib import Path
@@ -18,13 +18,13 @@ async def watch(
     task_status.started()
     while True:
         with contextlib.suppress(FileNotFoundError):  # a folder went before it could be watched
-            await _watch_these_folders(reloader, runtime)
+            await _watch_folders(reloader, runtime)
         async with reloader.lock:
-            if changed := await reloader.look_everywhere():
+            if changed := await reloader.scan_all():
                 await reloader.apply(runtime, changed)
 
 
-async def _watch_these_folders(reloader: Reloader, runtime: Runtime) -> None:
+async def _watch_folders(reloader: Reloader, runtime: Runtime) -> None:
     """Returns when the set of folders is out of date."""
     snapshot = reloader.loader.snapshot
     folders = snapshot.folders
@@ -44,15 +44,15 @@ async def _watch_these_folders(reloader: Reloader, runtime: Runtime) -> None:
             events = await trio.to_thread.run_sync(next, batches, None)
             async with reloader.lock:
                 touched = [(Path(path), change) for change, path in events or ()]
-                changed = snapshot.look_at({path for path, _ in touched})
+                changed = snapshot.scan({path for path, _ in touched})
                 # A folder that is replaced looks the same, but its watch has gone with the old one.
                 moved = snapshot.has_new_folders(changed) or any(
                     path in folders and change != watchfiles.Change.modified
                     for path, change in touched
                 )
-                # The first batch shows that the watches are in place: look at what came before.
+                # The first batch shows that the watches are in place: scan for earlier edits.
                 if first or moved:
-                    changed |= await reloader.look_everywhere()
+                    changed |= await reloader.scan_all()
                 if changed:
                     await reloader.apply(runtime, changed)
             if moved:

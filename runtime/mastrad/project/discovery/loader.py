@@ -1,4 +1,4 @@
-"""Keeps a project's definitions in step with its files, reading again only what a change reaches.
+"""Keeps a project's definitions in step with its files, reading again only what a change affects.
 
 The unit is a folder under `agents/` or a file under `workflows/`. For each, the loader knows what
 is on disk, which may be broken, and the last version that was put into service.
@@ -6,23 +6,26 @@ is on disk, which may be broken, and the last version that was put into service.
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 
-from mastrad.agent.spec import AgentTree
+from mastrad.agent.spec import AgentTree, Definitions
 from mastrad.core.home import SETTINGS, Home
 from mastrad.core.problems import ConfigError, Location, Problem, Problems
 from mastrad.project.discovery.agents import AgentReader
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
 from mastrad.project.discovery.modules import Modules
-from mastrad.project.discovery.schedules import ScheduleFiles
 from mastrad.project.discovery.snapshot import Snapshot
 from mastrad.project.env import ENV, load_env
 from mastrad.project.link import check_tree, link_agents
 from mastrad.project.project import Project, Registry, make_base
 from mastrad.project.settings import load_settings
 from mastrad.workflow.definition import check_workflow, is_meant_as_workflow
+
+if TYPE_CHECKING:
+    from mastrad.project.discovery.schedules import ScheduleFiles
 
 
 @attrs.frozen
@@ -35,60 +38,65 @@ class _Unit:
 
 class Loader:
     def __init__(self, home: Home, *, guarded: bool = False) -> None:
-        """`guarded` puts a deadline on the first imports too, as on those of every refresh."""
+        """Reads the project. `guarded` gives the first imports the timeout that later ones have."""
         self.snapshot = Snapshot(home.root)  # first, so that no edit during the load is missed
-        self.importer = Importer(Modules(home.root, self.snapshot.adopt))
-        self._schedules = ScheduleFiles(self.importer)
+        self.modules = Modules(home.root, self.snapshot.add_folder)
+        self._importer = Importer(self.modules)
+        self._schedules: ScheduleFiles | None = None
         self._units: dict[Path, _Unit] = {}
         self._serving: dict[Path, AgentTree] = {}
-        self._fixed, self._changing, self._listing = Problems(), Problems(), Problems()
+        # Of the files that a process reads once, of mastra.toml, and of the top-level folders.
+        self._fatal, self._in_settings, self._in_folders = Problems(), Problems(), Problems()
 
-        load_env(home, self._fixed)
-        settings = load_settings(home, self._changing)
+        load_env(home, self._fatal)
+        settings = load_settings(home, self._in_settings)
         if guarded and settings:
-            self.importer.deadline = settings.daemon.import_timeout
-        self._base = make_base(home, settings, self._read_registry(home), self._changing)
-        self._sound = not self._changing.errors
+            self._importer.timeout = settings.daemon.import_timeout
+        self._base = make_base(home, settings, self._read_registry(home), self._in_settings)
+        self._settings_ok = not self._in_settings.errors
         self._read_units(None)
 
     def needs_new_process(self, changed: Collection[Path]) -> bool:
-        """The environment, the lifespan and the providers are settled once for each process."""
-        root, reached = self._base.home.root, self.importer.modules.reached_by(changed)
+        """Returns True if `.env`, `mastra.py` or a provider changed, which a process reads once."""
+        root, affected = self._base.home.root, self.modules.affected_by(changed)
         named = any(p.parent == root and p.name.lower() in (ENV, "mastra.py") for p in changed)
-        return named or not reached.keys().isdisjoint(self._lasting_modules())
+        return named or not affected.keys().isdisjoint(self._startup_modules())
 
-    def refresh(self, changed: Collection[Path], *, everything: bool = False) -> None:
-        modules = self.importer.modules
+    def refresh(self, changed: Collection[Path], *, everything: bool = False) -> set[Path]:
+        """Reads again what these files affect. Returns the files and folders that it read."""
         if everything:
-            kept = modules.imported_by(self._lasting_modules())
-            changed = {*changed, *(path for path in modules.files() if path not in kept)}
-        rebased = self._base.home.root / SETTINGS in changed and self._rebase()
-        self.importer.deadline = self._base.settings.daemon.import_timeout
-        with modules.forgetting(changed) as forgotten:
-            self._read_units(None if rebased or everything else {*changed, *forgotten}, rebased)
+            kept = self.modules.imported_by(self._startup_modules())
+            changed = {*changed, *(path for path in self.modules.files() if path not in kept)}
+        new_settings = self._base.home.root / SETTINGS in changed and self._reload_settings()
+        self._importer.timeout = self._base.settings.daemon.import_timeout
+        before = self._units
+        with self.modules.reloading(changed) as unloaded:
+            changed = {*changed, *unloaded}
+            self._read_units(None if new_settings or everything else changed, new_settings)
+        return changed | {
+            path for path, unit in self._units.items() if unit is not before.get(path)
+        }
 
     def as_written(self, problems: Problems) -> Project:
-        """The project as it is on disk, with all that is wrong with it."""
-        parts = self._fixed, self._changing, self._listing
+        """Returns the project as it is on disk, and adds its errors and warnings to `problems`."""
+        parts = self._fatal, self._in_settings, self._in_folders
         problems.include(*parts, *(unit.problems for unit in self._units.values()))
-        for path, error in self.importer.modules.unparsable.items():
-            problems.add(self.importer.explain(error, path).problem)
-        trees = self._families()
+        for path, error in self.modules.unparsable.items():
+            problems.add(self._importer.explain(error, path).problem)
+        trees = self._trees()
         definitions = link_agents([*self._base.coded, *trees.values()], problems)
         if not definitions.actors and not problems.errors:
             fix = "Add agents/<name>/config.py and instructions.md, or run `mastrad init`."
             problems.warn(Location(self._base.home.root / "agents"), "there are no agents", fix=fix)
-        return Project(
-            self._base, definitions, self._schedules.link(definitions, _ids(trees), problems)
-        )
+        return self._project(definitions, trees, problems)
 
     def add_fatal(self, problem: Problem) -> None:
-        """Notes an error that only a new process can be rid of."""
-        self._fixed.add(problem)
+        """Records an error that only a new process can clear."""
+        self._fatal.add(problem)
 
     def last_good(self) -> Project | None:
-        """The project with each broken folder as it last worked. `None` if that will not do."""
-        if self._fixed.errors or not self._sound:
+        """Returns the project with each broken folder as it last worked, if that can be served."""
+        if self._fatal.errors or not self._settings_ok:
             return None
         serving = {}
         for path, unit in self._units.items():
@@ -98,43 +106,46 @@ class Loader:
         if problems.errors:
             return None
         self._serving = serving
-        return Project(
-            self._base, definitions, self._schedules.link(definitions, _ids(serving), Problems())
-        )
+        return self._project(definitions, serving, Problems())
 
-    def _families(self) -> dict[Path, AgentTree]:
+    def _project(
+        self, definitions: Definitions, trees: Mapping[Path, AgentTree], problems: Problems
+    ) -> Project:
+        linked = self._schedules.link(definitions, _ids(trees), problems) if self._schedules else {}
+        return Project(self._base, definitions, linked)
+
+    def _trees(self) -> dict[Path, AgentTree]:
         return {path: unit.tree for path, unit in self._units.items() if unit.tree}
 
-    def _lasting_modules(self) -> list[str]:
+    def _startup_modules(self) -> list[str]:
         return ["mastra", *self._base.settings.modules]
 
     def _read_registry(self, home: Home) -> Registry:
-        with self._fixed.collect():
-            if path := Folder(home.root, self._fixed).file("mastra.py"):
-                value = self.importer.export(path, "mastra")
+        with self._fatal.collect():
+            if path := Folder(home.root, self._fatal).file("mastra.py"):
+                value = self._importer.export(path, "mastra")
                 if isinstance(value, Registry):
                     return value
                 message = f"`mastra` is a {type(value).__name__}"
                 raise ConfigError(Location(path), message, fix="Write: mastra = Mastra(...).")
         return Registry()
 
-    def _rebase(self) -> bool:
-        """Reads the settings again. True if they are good, and new."""
+    def _reload_settings(self) -> bool:
+        """Reads the settings again. Returns True if they are valid, and have changed."""
         old, problems = self._base, Problems()
+        self._in_settings = problems
         if not (path := old.home.root / SETTINGS).exists():
             problems.error(Location(path), "the file has gone", fix="Put it back.")
-            self._changing = problems
             return False
         base = make_base(old.home, load_settings(old.home, problems), old.registry, problems)
-        self._changing = problems
-        if problems.errors or (self._sound and base.settings == old.settings):
+        if problems.errors or (self._settings_ok and base.settings == old.settings):
             return False
-        self._base, self._sound = base, True
+        self._base, self._settings_ok = base, True
         return True
 
-    def _read_units(self, changed: Collection[Path] | None, rebased: bool = False) -> None:
-        self._listing = Problems()
-        root = Folder(self._base.home.root, self._listing)
+    def _read_units(self, changed: Collection[Path] | None, new_settings: bool = False) -> None:
+        self._in_folders = Problems()
+        root = Folder(self._base.home.root, self._in_folders)
         agents, workflows = root.folder("agents"), root.folder("workflows")
         touched = {folder for path in changed or () for folder in (path, *path.parents)}
         units = {}
@@ -143,20 +154,25 @@ class Loader:
         for path, read in readers.items():
             unit = self._units.get(path)
             if not unit or changed is None or path in touched:
-                unit = read(path, None if rebased else unit)
+                unit = read(path, None if new_settings else unit)
             units[path] = unit
         self._units = units
-        self._schedules.read(
-            root.path, _ids(self._families()), None if changed is None else touched
-        )
+        if not self._schedules and self.snapshot.has_folder("schedules"):
+            from mastrad.project.discovery.schedules import ScheduleFiles
+
+            self._schedules = ScheduleFiles(self._importer)
+        if self._schedules:
+            self._schedules.read(
+                root.path, _ids(self._trees()), None if changed is None else touched
+            )
 
     def _read_workflow(self, path: Path, old: _Unit | None) -> _Unit:
         with (problems := Problems()).collect():
-            sources = {path: self.importer.load(path)}
+            sources = {path: self._importer.load(path)}
             if old and old.sources == sources:
                 return old
             for found in filter(
-                is_meant_as_workflow, self.importer.exports(path, export_name(path))
+                is_meant_as_workflow, self._importer.exports(path, export_name(path))
             ):
                 workflow = check_workflow(
                     path.stem, found, self._base.catalogs.models, Location(path)
@@ -165,7 +181,7 @@ class Loader:
         return _Unit(None, {}, problems)
 
     def _read_agent(self, path: Path, old: _Unit | None) -> _Unit:
-        reader = AgentReader(self.importer, problems := Problems())
+        reader = AgentReader(self._importer, problems := Problems())
         if not (agent := reader.read(Folder(path, problems))):
             return _Unit(None, {}, problems)
         tree = check_tree(path.name, agent, self._base.catalogs, problems)
@@ -176,5 +192,5 @@ class Loader:
 
 
 def _ids(trees: Mapping[Path, AgentTree]) -> dict[Path, str]:
-    """The id of the agent in each folder."""
+    """Returns the id of the agent in each folder."""
     return {path: tree[0].id for path, tree in trees.items() if not tree[0].body}

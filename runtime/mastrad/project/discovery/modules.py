@@ -1,4 +1,4 @@
-"""A project's own modules: found here, compiled from source, and forgotten when they change.
+"""Finds a project's own modules, compiles them from source, and unloads those that change.
 
 Cached bytecode is never read, since it misses an edit that keeps a file's size within one second.
 """
@@ -9,17 +9,29 @@ import importlib.machinery
 import importlib.util
 import itertools
 import sys
+import threading
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from types import CodeType, ModuleType
 
 import attrs
 
+from mastrad.core.problems import ConfigError
 from mastrad.project.discovery.folders import is_own
 from mastrad.project.discovery.imports import imports_in
 
 _projects = itertools.count()
 _by_root: dict[Path, "Modules"] = {}
+
+
+class ImportTimeout(ConfigError):
+    pass
+
+
+@attrs.frozen
+class _Blocked:
+    thread: threading.Thread
+    error: ImportTimeout
 
 
 @attrs.frozen
@@ -36,17 +48,20 @@ class Modules:
         self.root, self.prefix = root, f"_mastrad_project_{next(_projects)}"
         self._on_search = on_search
         self._records: dict[str, _Record] = {}
-        self.hung: dict[Path, Exception] = {}
+        self.blocked: dict[str, _Blocked] = {}
+        """Modules whose import lock is held by a thread that timed out and cannot be stopped."""
+        self.timed_out: dict[Path, ImportTimeout] = {}
         """So that a module that hangs is waited for once, not by each file that imports it."""
         self.unparsable: dict[Path, SyntaxError] = {}
         """Modules that only functions import, whose errors no import has met yet."""
-        self._old: dict[str, ModuleType] = {}
+        self._unloaded: dict[str, ModuleType] = {}
         self._stale: dict[str, ModuleType] = {}
+        """Old versions that are back in `sys.modules` until the next reload."""
         if str(root) not in sys.path:
             sys.path.append(str(root))  # last, so that a user's `email.py` cannot break the daemon
         _by_root[root] = self
-        if _own_folders not in sys.path_hooks:
-            sys.path_hooks.insert(0, _own_folders)
+        if _path_hook not in sys.path_hooks:
+            sys.path_hooks.insert(0, _path_hook)
         self.search(root)
 
     def name_of(self, path: Path) -> str:
@@ -55,7 +70,9 @@ class Modules:
         return f"{self._package(path.parent)}.{_escape(path.stem)}"
 
     def create(self, name: str, path: Path) -> ModuleType:
-        spec = importlib.util.spec_from_file_location(name, path, loader=_Source(self, name, path))
+        spec = importlib.util.spec_from_file_location(
+            name, path, loader=_SourceLoader(self, name, path)
+        )
         assert spec
         return importlib.util.module_from_spec(spec)
 
@@ -63,7 +80,7 @@ class Modules:
         return [record.path for record in list(self._records.values())]
 
     def imported_by(self, names: list[str]) -> set[Path]:
-        """These modules' files, and those of all that they import, however indirectly."""
+        """Returns these modules' files, and those of all that they import, at any depth."""
         seen, unseen = set(), list(names)
         while unseen:
             if (name := unseen.pop()) in self._records and name not in seen:
@@ -71,53 +88,65 @@ class Modules:
                 unseen += self._records[name].imports
         return {self._records[name].path for name in seen}
 
-    def reached_by(self, changed: Collection[Path]) -> dict[str, Path]:
-        """The modules in these files, and all that import them, however indirectly."""
+    def affected_by(self, changed: Collection[Path]) -> dict[str, Path]:
+        """Returns the modules in these files, and all that import them, at any depth."""
         records = dict(self._records)
-        reached: dict[str, Path] = {}
+        affected: dict[str, Path] = {}
         names = {
             name for path in changed if path.suffix in (".py", "") for name in self._names(path)
         }
         names |= {name for name, record in records.items() if record.path in changed}
         while names:
             found = {name: records.pop(name).path for name in names if name in records}
-            reached |= found
+            affected |= found
             packages = tuple(f"{name}." for name in found)  # a new package needs new members
             names = {
                 name
                 for name, record in records.items()
                 if not names.isdisjoint(record.imports) or name.startswith(packages)
             }
-        return reached
+        return affected
 
     @contextlib.contextmanager
-    def forgetting(self, changed: Collection[Path]) -> Iterator[Collection[Path]]:
-        """Inside, what these files reach is imported afresh. Yields the files of those modules.
+    def reloading(self, changed: Collection[Path]) -> Iterator[Collection[Path]]:
+        """Unloads the modules that these files affect, for the block to import. Yields their files.
 
         One that is broken is put back afterwards, for old code that imports it in a function.
         """
-        reached = self.reached_by(changed)
+        affected = self.affected_by(changed)
         stale = {name for name, module in self._stale.items() if sys.modules.get(name) is module}
-        inside = tuple(f"{name}." for name in reached)  # folders with no __init__.py have no record
-        names = {*reached, *stale, *(name for name in list(sys.modules) if name.startswith(inside))}
-        self._old = {name: module for name in names if (module := forget(name))}
+        inside = tuple(
+            f"{name}." for name in affected
+        )  # folders with no __init__.py have no record
+        names = {*affected, *stale, *(n for n in list(sys.modules) if n.startswith(inside))}
+        self._unloaded = {name: module for name in names if (module := _unload(name))}
         before = dict(self._records)
-        self.hung.clear()
-        yield reached.values()
+        self.timed_out.clear()
+        for name, blocked in list(self.blocked.items()):
+            sys.modules.pop(name, None)
+            del self.blocked[name]
+            if blocked.thread.is_alive():
+                self.block([name], blocked.thread, blocked.error)
+        yield affected.values()
 
         self.unparsable = {path: e for path, e in self.unparsable.items() if path not in changed}
         self._stale = {}
-        for name, module in self._old.items():
-            if name in sys.modules or name not in before:
+        for name, module in self._unloaded.items():
+            if sys.modules.get(name) or name not in before:
                 continue
-            failed = name not in reached or self._records[name] is not before[name]
-            if failed or not self._parses(reached[name]):
+            failed = name not in affected or self._records[name] is not before[name]
+            if failed or not self._parses(affected[name]):
                 self._stale[name] = module
         sys.modules.update(self._stale)
 
-    def put_back(self) -> None:
-        """Undoes the last `forgetting`, until the next."""
-        self._stale = dict(self._old)
+    def block(self, names: list[str], thread: threading.Thread, error: ImportTimeout) -> None:
+        """Makes imports of these modules fail at once, where they would wait for `thread`."""
+        self.blocked |= dict.fromkeys(names, _Blocked(thread, error))
+        sys.modules.update(dict.fromkeys(names))  # type: ignore[arg-type]
+
+    def roll_back(self) -> None:
+        """Puts back all that the last reload unloaded, until the next."""
+        self._stale = dict(self._unloaded)
         sys.modules.update(self._stale)
 
     def search(self, folder: Path) -> "_Finder":
@@ -126,8 +155,8 @@ class Modules:
         return finder
 
     def compile(self, name: str, path: Path, source: bytes) -> CodeType:
-        if path in self.hung:
-            raise self.hung[path]
+        if path in self.timed_out:
+            raise self.timed_out[path]
         self._records[name] = _Record(path, frozenset())
         tree = ast.parse(source, path)
         package = name if path.stem == "__init__" else name.rpartition(".")[0]
@@ -144,7 +173,7 @@ class Modules:
         return path not in self.unparsable
 
     def _names(self, path: Path) -> tuple[str, ...]:
-        """The names under which a file is imported, or would be if it existed."""
+        """Returns the names under which a file is imported, or would be if it existed."""
         parts = (*path.parent.relative_to(self.root).parts, path.stem)
         parts = parts[:-1] if parts[-1] == "__init__" else parts
         return ".".join(parts), ".".join([self.prefix, *map(_escape, parts)])
@@ -160,8 +189,8 @@ class Modules:
         return name
 
 
-def _own_folders(entry: str) -> "_Finder":
-    """A path hook, for a project's packages, and for folders that it puts on `sys.path`."""
+def _path_hook(entry: str) -> "_Finder":
+    """Claims a project's packages, and the folders of its own that it puts on `sys.path`."""
     folder = Path(entry).resolve()
     for root in folder.parents:
         if root in _by_root and is_own(root, folder) and folder.is_dir():
@@ -169,8 +198,8 @@ def _own_folders(entry: str) -> "_Finder":
     raise ImportError
 
 
-def forget(name: str) -> ModuleType | None:
-    """Takes a module out of new code's reach, and leaves it whole for code that holds it."""
+def _unload(name: str) -> ModuleType | None:
+    """Removes a module from `sys.modules`. Its packages are copied, so old code still sees it."""
     module = sys.modules.pop(name, None)
     replacement = None
     while "." in name:
@@ -185,7 +214,7 @@ def forget(name: str) -> ModuleType | None:
     return module
 
 
-class _Source(importlib.machinery.SourceFileLoader):
+class _SourceLoader(importlib.machinery.SourceFileLoader):
     def __init__(self, modules: Modules, name: str, path: Path | str) -> None:
         super().__init__(name, str(path))
         self._modules = modules
@@ -197,7 +226,7 @@ class _Source(importlib.machinery.SourceFileLoader):
 class _Finder(importlib.machinery.FileFinder):
     def __init__(self, modules: Modules, folder: Path) -> None:
         extensions = importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES
-        sources = lambda name, path: _Source(modules, name, path), [".py"]
+        sources = lambda name, path: _SourceLoader(modules, name, path), [".py"]
         super().__init__(str(folder), sources, extensions)  # type: ignore[arg-type]
 
     def find_spec(
@@ -208,7 +237,7 @@ class _Finder(importlib.machinery.FileFinder):
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:
-    """Each name that the code may import, inside functions too, with the packages above it."""
+    """Yields each name that the code may import, in functions too, and the packages above it."""
     for found in imports_in(tree):
         with contextlib.suppress(ImportError):  # too many dots, which the import itself will report
             module = importlib.util.resolve_name(found.module or "", package)

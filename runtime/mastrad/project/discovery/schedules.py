@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
@@ -11,28 +11,28 @@ from mastrad.agent.spec import Definitions
 from mastrad.core.convert import Invalid
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.discovery.folders import Folder
+from mastrad.project.discovery.front_matter import read_front_matter
 from mastrad.project.discovery.importer import Importer, export_name
-
-if TYPE_CHECKING:  # a project with no schedule never imports that package
-    from mastrad.schedules.definition import ScheduleSpec
+from mastrad.schedules.checks import check_schedule, check_target
+from mastrad.schedules.definition import Schedule, ScheduleSpec
 
 
 @attrs.frozen
 class _Found:
-    schedules: Mapping[Path, "ScheduleSpec"]
-    """For a file that is broken now, as it last worked."""
+    schedules: Mapping[Path, ScheduleSpec]
+    """By file. A file that is broken has its last good version."""
     problems: Problems
 
 
+@attrs.define
 class ScheduleFiles:
-    def __init__(self, importer: Importer) -> None:
-        self._importer = importer
-        self._found: dict[Path, _Found] = {}
+    _importer: Importer
+    _found: dict[Path, _Found] = attrs.Factory(dict)
 
     def read(
         self, root: Path, agents: Mapping[Path, str], touched: Collection[Path] | None
     ) -> None:
-        """`agents` has the id for each agent's folder. `None` says that everything is touched."""
+        """Reads the `touched` folders, or all. `agents` has the id of each folder's agent."""
         self._found = {
             path: self._read_folder(path, owner)
             if touched is None or path in touched or path not in self._found
@@ -42,8 +42,8 @@ class ScheduleFiles:
 
     def link(
         self, definitions: Definitions, agents: Mapping[Path, str], problems: Problems
-    ) -> dict[str, "ScheduleSpec"]:
-        """Those that `definitions` can serve, by id. A broken folder has its old id in `agents`."""
+    ) -> dict[str, ScheduleSpec]:
+        """Returns those that `definitions` can serve, by id. A broken agent has its old id."""
         linked: dict[str, ScheduleSpec] = {}
         for path, found in self._found.items():
             problems.include(found.problems)
@@ -51,7 +51,15 @@ class ScheduleFiles:
                 if owner := agents.get(path):
                     schedule = schedule.owned_by(owner)
                 with problems.collect():
-                    linked[schedule.id] = _checked(schedule, linked.get(schedule.id), definitions)
+                    if first := linked.get(schedule.id):
+                        message = (
+                            f"the id {first.id!r} is taken by the schedule in {first.location}"
+                        )
+                        raise ConfigError(
+                            schedule.location, message, fix="Rename one of the files."
+                        )
+                    check_target(schedule, definitions)
+                    linked[schedule.id] = schedule
         return linked
 
     def _read_folder(self, path: Path, owner: str | None) -> _Found:
@@ -63,22 +71,15 @@ class ScheduleFiles:
                 schedules[file] = old[file]
             try:
                 with problems.collect():
-                    schedules[file] = self._read(key, file, owner)
+                    read = self._read_python if file.suffix.lower() == ".py" else _read_markdown
+                    schedules[file] = check_schedule(key, read(file), owner, Location(file))
             except Invalid as invalid:
                 _report(invalid, file, problems)
         if owner:
-            _refuse_below(folder, problems)
+            _refuse_in_subagents(folder, problems)
         return _Found(schedules, problems)
 
-    def _read(self, key: str, file: Path, owner: str | None) -> "ScheduleSpec":
-        from mastrad.schedules.checks import check_schedule
-
-        fields = self._python(file) if file.suffix.lower() == ".py" else _markdown(file)
-        return check_schedule(key, fields, owner, Location(file))
-
-    def _python(self, file: Path) -> dict[str, Any]:
-        from mastrad.schedules.definition import Schedule
-
+    def _read_python(self, file: Path) -> dict[str, Any]:
         value = self._importer.export(file, name := export_name(file))
         if not isinstance(value, Schedule):
             fix = f"Write: {name} = Schedule(cron=..., prompt=...)."
@@ -86,9 +87,7 @@ class ScheduleFiles:
         return attrs.asdict(value, recurse=False, filter=lambda field, _: field.name != "location")
 
 
-def _markdown(file: Path) -> dict[str, Any]:
-    from mastrad.project.discovery.front_matter import read_front_matter
-
+def _read_markdown(file: Path) -> dict[str, Any]:
     fields, body = read_front_matter(file)
     if not fields:
         fix = "Begin it with a line such as `cron: 0 9 * * *`, between two lines of `---`."
@@ -99,25 +98,25 @@ def _markdown(file: Path) -> dict[str, Any]:
 
 
 def _files(
-    folder: Folder | None, problems: Problems, above: str = ""
+    folder: Folder | None, problems: Problems, prefix: str = ""
 ) -> Iterator[tuple[str, Path]]:
-    """Each with its key: its path from the top, less its suffix."""
+    """Yields each file with its key: its path under `schedules/`, less its suffix."""
     for file in folder.files("") if folder else ():
         if file.suffix.lower() not in (".md", ".py"):
             fix = "Name it <key>.md or <key>.py. If it is no schedule, start its name with `_`."
             problems.warn(Location(file), "this file is not read", fix=fix)
         elif file.name.lower() != "readme.md":
-            yield above + file.stem, file
+            yield prefix + file.stem, file
     for inner in folder.folders() if folder else ():
-        yield from _files(inner, problems, f"{above}{inner.path.name}/")
+        yield from _files(inner, problems, f"{prefix}{inner.path.name}/")
 
 
-def _refuse_below(parent: Folder, problems: Problems) -> None:
+def _refuse_in_subagents(parent: Folder, problems: Problems) -> None:
     for child in below.folders() if (below := parent.folder("subagents")) else ():
         for _, file in _files(child.folder("schedules"), problems):
             fix = "Move it to the schedules/ folder of a top-level agent."
             problems.error(Location(file), "a sub-agent cannot have a schedule", fix=fix)
-        _refuse_below(child, problems)
+        _refuse_in_subagents(child, problems)
 
 
 def _report(invalid: Invalid, file: Path, problems: Problems) -> None:
@@ -129,15 +128,3 @@ def _report(invalid: Invalid, file: Path, problems: Problems) -> None:
         return Location(file, next(found, None))
 
     invalid.report(locate, problems)
-
-
-def _checked(
-    schedule: "ScheduleSpec", twin: "ScheduleSpec | None", definitions: Definitions
-) -> "ScheduleSpec":
-    from mastrad.schedules.checks import check_target
-
-    if twin:
-        message = f"the id {schedule.id!r} is taken by the schedule in {twin.location}"
-        raise ConfigError(schedule.location, message, fix="Rename one of the files.")
-    check_target(schedule, definitions)
-    return schedule

@@ -5,16 +5,17 @@ from pathlib import Path
 
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.discovery.folders import Folder
+from mastrad.project.discovery.front_matter import read_front_matter
 from mastrad.project.discovery.merge import Source
 from mastrad.skills.definition import MANIFEST, Skill
 
 
 def read_skills(
-    folder: Folder | None, export: Callable[[Path], Source | None], problems: Problems
+    folder: Folder, export: Callable[[Path], Source | None], problems: Problems
 ) -> dict[str, Source]:
-    """By name. `export` gives a module's value, or reports why it cannot."""
+    """Returns the skills by name. `export` gives a module's value, or reports why it cannot."""
     skills: dict[str, Source] = {}
-    for source in _sources(folder, export, problems) if folder else ():
+    for source in _sources(folder, export, problems):
         if (first := skills.setdefault(str(source.value.name), source)) is not source:
             message = f"{Location(first.file)} hides the skill {source.value.name!r} in this file"
             problems.warn(Location(source.file), message, fix="Rename one of the two.")
@@ -32,9 +33,9 @@ def _sources(
             fix = "Add one, or start the folder's name with `_` if it is no skill."
             problems.warn(Location(inner.path), "skipped, since it has no SKILL.md", fix=fix)
     documents += [(path, None) for path in folder.files(".md") if path.stem.lower() != "readme"]
-    for path, home in documents:
+    for path, skill_folder in documents:
         with problems.collect():
-            yield Source(_read_markdown(path, home, problems), path)
+            yield Source(_read_markdown(path, skill_folder, problems), path)
 
     for source in filter(None, map(export, folder.files(".py"))):
         if isinstance(source.value, Skill):
@@ -46,14 +47,11 @@ def _sources(
     for path in folder.files(""):
         if path.suffix.lower() not in (".md", ".py") and path.stem.lower() != "license":
             fix = "End its name with .md, or move it into a skill's folder."
-            problems.warn(
-                Location(path), "skipped, since it is neither Markdown nor Python", fix=fix
-            )
+            message = "skipped, since it is neither Markdown nor Python"
+            problems.warn(Location(path), message, fix=fix)
 
 
 def _read_markdown(path: Path, folder: Path | None, problems: Problems) -> Skill:
-    from mastrad.project.discovery.front_matter import read_front_matter  # YAML is slow to import
-
     written, body = read_front_matter(path, needed=("name", "description"))
     fields, location = {key.lower(): value for key, value in written.items()}, Location(path, 1)
 
@@ -71,7 +69,6 @@ def _read_markdown(path: Path, folder: Path | None, problems: Problems) -> Skill
     name = text("name") or default
     if folder and name != default:
         message = f"skill {name!r} is in a folder named {default!r}"
-        problems.warn(
-            location, message, fix="Give both the same name: other programs insist on it."
-        )
+        fix = "Give both the same name: other programs insist on it."
+        problems.warn(location, message, fix=fix)
     return Skill(name, text("description"), body, folder=folder, location=location)

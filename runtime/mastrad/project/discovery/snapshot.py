@@ -1,6 +1,6 @@
-"""Tells which of a project's definition files have changed since the last look."""
+"""Finds which of a project's definition files have changed since the last scan."""
 
-import hashlib
+import contextlib
 import os
 import re
 import stat
@@ -29,11 +29,11 @@ class Snapshot:
         self._root = root
         self._searched = {root}
         self._stamps: dict[Path, tuple[int, ...]] = {}
-        self._digests: dict[Path, bytes] = {}
-        self.altered(self.look_everywhere())
+        self._contents: dict[Path, bytes] = {}
+        self.altered(self.scan_all())
 
-    def adopt(self, folder: Path) -> None:
-        """Takes in a folder as it is now, just before an import reads from it."""
+    def add_folder(self, folder: Path) -> None:
+        """Records a folder as it is now, just before an import reads from it."""
         if folder not in self._searched:
             self._searched.add(folder)
             if folder not in self.folders:
@@ -41,13 +41,18 @@ class Snapshot:
                 self._stamps |= {p: stamp for p in _list(folder) if (stamp := self._stamp(p))}
                 self.altered(self._stamps.keys() & _list(folder))
 
-    def look_everywhere(self) -> set[Path]:
+    def scan_all(self) -> set[Path]:
         trees = [path for path in _list(self._root) if path.name.lower() in _TREES]
         folders = {*self._searched, *(folder for path in trees for folder in _walk(path))}
         self.folders = set(filter(Path.is_dir, folders))
-        return self.look_at({*self._stamps, *(path for f in self.folders for path in _list(f))})
+        return self.scan({*self._stamps, *(path for f in self.folders for path in _list(f))})
 
-    def look_at(self, paths: Collection[Path]) -> set[Path]:
+    def scan_under(self, tops: Collection[Path]) -> set[Path]:
+        prefixes = tuple(f"{top}/" for top in tops)
+        return self.scan([path for path in list(self._stamps) if f"{path}/".startswith(prefixes)])
+
+    def scan(self, paths: Collection[Path]) -> set[Path]:
+        """Returns those that were saved, made or removed since they were last scanned."""
         changed = set()
         for path in paths:
             if (stamp := self._stamp(path)) != self._stamps.pop(path, None):
@@ -57,18 +62,30 @@ class Snapshot:
         return changed
 
     def altered(self, saved: Collection[Path]) -> set[Path]:
-        """Those of `saved` that hold other bytes than the last time that this was asked."""
-        altered = set()
-        for path in saved:
-            before, digest = self._digests.pop(path, None), self._digest(path)
-            if digest:
-                self._digests[path] = digest
-            if not digest or digest != before:
-                altered.add(path)
-        return altered
+        """Returns those of `saved` whose bytes differ from what the last call found."""
+        before = {path: self._contents.pop(path, None) for path in saved}
+        self._contents |= {path: data for path in saved if (data := self._read(path)) is not None}
+        return {
+            path for path, old in before.items() if old is None or old != self._contents.get(path)
+        }
+
+    def may_be_incomplete(self, path: Path) -> bool:
+        """Returns True if a file is missing, empty or cut short, as in the middle of a save."""
+        if not (stamp := self._stamps.get(path)):
+            return True
+        if stamp in (_FOLDER, _SEED):
+            return False
+        old, new = self._contents.get(path, b""), self._read(path)
+        if new is not None and new != old and old.startswith(new):
+            return True
+        # A buffered writer pauses after whole blocks. A new, empty `__init__.py` is complete.
+        return stamp[1] % 4096 == 0 and (new is None or new != old)
+
+    def has_folder(self, name: str) -> bool:
+        return any(s == _FOLDER and p.name.lower() == name for p, s in list(self._stamps.items()))
 
     def has_new_folders(self, changed: Collection[Path]) -> bool:
-        """True if one of these is a folder that has come or gone."""
+        """Returns True if one of these is a folder that has come or gone."""
         return any(path in self.folders or self._stamps.get(path) == _FOLDER for path in changed)
 
     def _is_in(self, where: re.Pattern[str], path: Path) -> bool:
@@ -80,13 +97,11 @@ class Snapshot:
             return True
         return name.endswith(".md") and self._is_in(_IN_SCHEDULES, path)
 
-    def _digest(self, path: Path) -> bytes | None:
-        """A skill's files have none: they may be large, and the loader sees if they are new."""
-        try:
-            if self._is_definition(path) and not self._is_in(_IN_SKILLS, path):
-                return hashlib.sha256(path.read_bytes()).digest()
-        except OSError:
-            pass
+    def _read(self, path: Path) -> bytes | None:
+        """Skips a skill's files: they may be large, and the loader sees if they are new."""
+        if self._is_definition(path) and not self._is_in(_IN_SKILLS, path):
+            with contextlib.suppress(OSError):
+                return path.read_bytes()
         return None
 
     def _stamp(self, path: Path) -> tuple[int, ...] | None:
