@@ -9,6 +9,7 @@ import pytest
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
 from mastrad.project.build.contents import gather
+from mastrad.project.discovery import discover
 from tests.support.project import agent, eventually
 from tests.support.provider import call
 
@@ -190,6 +191,7 @@ def test_the_modules_that_other_definitions_need_are_included(project):
     )
     project.write({f"agents/main/{n}.py": later(f"for_{n}") for n in ("memory", "workspace")})
     project.write({"mastra.toml": '[editor]\nsandboxes = ["box.mine:box"]'})
+    discover(Home(project.root), Problems())
     files = gather(Home(project.root), Problems()).files
     assert {project.root / name for name in (*modules, "box/mine.py", "mastra.py")} <= files
 

@@ -1,4 +1,4 @@
-"""The project's lock and its socket: one daemon for each project, for its owner alone."""
+"""Takes the project's lock and binds its socket: one daemon, which only its owner can reach."""
 
 import contextlib
 import fcntl
@@ -34,7 +34,7 @@ def default_socket(home: Home) -> Path:
 
 @contextlib.contextmanager
 def hold_lock(home: Home, socket: Path, inherited: int | None, *, keep: bool) -> Iterator[int]:
-    """`keep` leaves the socket's name in the file, for a service manager that keeps it open."""
+    """Locks the project. `keep` leaves the socket's name in the file, for socket activation."""
     home.make_state()
     with os.fdopen(inherited, "a") if inherited else home.lock.open("a") as file:
         try:
@@ -60,7 +60,7 @@ def bind(path: Path, inherited: socket.socket | None, *, keep: bool) -> Iterator
     with inherited or socket.socket(socket.AF_UNIX) as listener:
         if not inherited:
             try:
-                _clear(path)
+                _remove_stale_socket(path)
                 listener.bind(str(path))
                 path.chmod(0o600)  # nobody can connect before `listen`
             except OSError as error:
@@ -74,7 +74,7 @@ def bind(path: Path, inherited: socket.socket | None, *, keep: bool) -> Iterator
                 path.unlink(missing_ok=True)
 
 
-def _clear(path: Path) -> None:
+def _remove_stale_socket(path: Path) -> None:
     """Removes a socket that a dead daemon left, and nothing else."""
     if path.is_socket():
         with socket.socket(socket.AF_UNIX) as probe:

@@ -1,4 +1,4 @@
-"""Loads the project in a child process, to learn what a restart would bring."""
+"""Loads the project in a child process, to check it before the daemon restarts."""
 
 import json
 import os

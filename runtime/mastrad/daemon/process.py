@@ -1,4 +1,4 @@
-"""The daemon among other processes: its service manager, and its own successor."""
+"""Handles the daemon's process: systemd's socket and notices, restart by exec, and limits."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from typing import NoReturn, Self
 import attrs
 
 _HANDOVER = "MASTRAD_HANDOVER"
-_FIRST_ACTIVATED = 3
+_SD_LISTEN_FDS_START = 3
 
 
 @attrs.frozen
@@ -33,7 +33,7 @@ class Origin:
         lock = listener = web = None
         meant_for_us = os.environ.pop("LISTEN_PID", None) == str(os.getpid())
         if activated := int(os.environ.pop("LISTEN_FDS", 0)) > 0 and meant_for_us:
-            listener = _FIRST_ACTIVATED
+            listener = _SD_LISTEN_FDS_START
         if handover := os.environ.pop(_HANDOVER, None):
             lock, listener, web, flag = map(int, handover.split())
             activated = bool(flag)
@@ -48,17 +48,17 @@ class Origin:
         return self.lock is not None
 
     def notify(self, state: str) -> None:
-        """Tells systemd, if it is listening."""
+        """Reports `state` to systemd, if it is listening."""
         if address := self.environment.get("NOTIFY_SOCKET"):
             message = f"{state}=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}".encode()
             with (
                 contextlib.suppress(OSError),
-                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line,
+                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender,
             ):
-                line.sendto(message, "\0" + address[1:] if address[0] == "@" else address)
+                sender.sendto(message, "\0" + address[1:] if address[0] == "@" else address)
 
     def start_again(self, lock: int, listener: int, web: int | None) -> NoReturn:
-        """The same command in the same pid, holding the same lock and listening sockets."""
+        """Executes the same command in this process, keeping the lock and the listening sockets."""
         for descriptor in filter(None, (lock, listener, web)):
             os.set_inheritable(descriptor, True)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # unlike a handler, this outlasts an exec
@@ -69,7 +69,7 @@ class Origin:
 
 
 def raise_file_limit() -> None:
-    """Each run in flight holds a socket, and the usual soft limit is 1,024."""
+    """Raises the usual limit of 1,024 open files, since each run in flight holds a socket."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
     if soft != resource.RLIM_INFINITY and soft < wanted:

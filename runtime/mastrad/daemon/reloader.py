@@ -125,7 +125,7 @@ class Reloader:
                 log.info("restarted %s for %s in %.0f ms", _list_some(agents), cause, took)
                 gc.collect()  # a module and its functions refer to one another
             elif was_broken and not problems.errors:
-                log.info("the project is whole again")
+                log.info("the project has no errors now")
 
     async def _restart(self, runtime: Runtime, cause: str) -> None:
         project = runtime.written

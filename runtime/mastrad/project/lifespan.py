@@ -16,7 +16,7 @@ from mastrad.tools.invoke import needs_asyncio
 
 log = logging.getLogger(__name__)
 
-GRACE = 10.0
+EXIT_TIMEOUT = 10.0
 
 
 class LifespanError(ConfigError):
@@ -25,14 +25,14 @@ class LifespanError(ConfigError):
 
 @contextlib.asynccontextmanager
 async def open_lifespan(registry: Registry) -> AsyncIterator[Any]:
-    """What the block raises is not thrown into the lifespan, whose clean-up therefore runs."""
+    """Yields the lifespan's value. No error is thrown into it, so its clean-up always runs."""
     if not (lifespan := registry.lifespan):
         yield None
         return
-    with trio.CancelScope() as leaving:  # opened first, since the lifespan may open a nursery
+    with trio.CancelScope() as exit_scope:  # opened first, since the lifespan may open a nursery
         try:
-            made = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
-            deps = await made.__aenter__()
+            manager = lifespan if isinstance(lifespan, AbstractAsyncContextManager) else lifespan()
+            deps = await manager.__aenter__()
         except Exception as error:
             cause, fix = describe(error), "Correct it, or start what it connects to."
             if needs_asyncio(cause):
@@ -44,8 +44,8 @@ async def open_lifespan(registry: Registry) -> AsyncIterator[Any]:
         try:
             yield deps
         finally:
-            leaving.shield, leaving.deadline = True, trio.current_time() + GRACE
+            exit_scope.shield, exit_scope.deadline = True, trio.current_time() + EXIT_TIMEOUT
             try:
-                await made.__aexit__(None, None, None)
+                await manager.__aexit__(None, None, None)
             except Exception as error:
                 log.error("%s: the lifespan failed: %s", registry.location, describe(error))

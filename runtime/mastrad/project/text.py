@@ -1,4 +1,4 @@
-"""Reads one of a project's text files, as people really save them."""
+"""Reads one of a project's text files, which is UTF-8 with or without a BOM."""
 
 from pathlib import Path
 

@@ -34,6 +34,12 @@ SYNC_EVERY = 2 * 2**20  # the daemon's own fsync may have to wait for all that w
 _MANIFEST, _DATABASE, _FOLDERS = "manifest.json", "mastra.db", ("workspaces", "temporary")
 _LOGS = f"{_DATABASE}-wal", f"{_DATABASE}-journal"
 _SCRATCH = ".mastrad-backup-"
+_DAMAGED = "The database is damaged: keep your earlier backups, and restore one"
+_FIXES = {
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_INTERRUPT: "If that was not Ctrl-C, check the disk",  # from the progress handler
+}
 
 
 def back_up(home: Home, file: Path, warn: Callable[[str, str], None]) -> None:
@@ -60,8 +66,7 @@ def back_up(home: Home, file: Path, warn: Callable[[str, str], None]) -> None:
                 os.fsync(folder)
     except (OSError, sqlite3.Error) as error:
         fix = f"Check that {file.parent} can be written, with room for the database and the archive"
-        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-            fix = "The database is damaged: keep your earlier backups, and restore one"
+        fix = _FIXES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, fix)
         raise MastradError("backup_failed", f"cannot back up {state}: {error}. {fix}.") from None
 
 
@@ -70,6 +75,9 @@ def restore(home: Home, file: Path) -> list[Path]:
     if not file.is_file():
         raise MastradError("invalid_params", f"{file} is not a file. Name a backup.")
     state = home.make_state()
+    for mount in filter(os.path.ismount, (state / name for name in _FOLDERS)):
+        fix = "Restore with another --state-dir, and move the files from there."
+        raise MastradError("restore_failed", f"{mount} is a mount point, so cannot be moved. {fix}")
     new = state / "restoring"
     with _exclusive(home):
         try:

@@ -10,7 +10,7 @@ import attrs
 from mastrad.core.home import SETTINGS, Home
 from mastrad.core.problems import Location, Problems
 from mastrad.core.secrets import redact
-from mastrad.project.build.modules import SUFFIXES, Modules
+from mastrad.project.build.modules import SUFFIXES, ImportWalker
 from mastrad.project.discovery.folders import CLUTTER, Folder
 from mastrad.project.discovery.imports import Import
 from mastrad.project.env import env_values
@@ -21,8 +21,7 @@ SHORTEST_KEY = 16  # a shorter value, such as a password of "postgres", turns up
 
 _PACKAGING = ("pyproject.toml", "requirements.txt", "uv.lock", "poetry.lock")
 _INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
-_DEFINITIONS = ("config.py", "instructions.py", "memory.py", "workspace.py")
-_NEVER = re.compile(r".*\.env|\.env\..*|\.envrc|\.git|\.mastra|__pycache__", re.IGNORECASE)
+_EXCLUDED = re.compile(r".*\.env|\.env\..*|\.envrc|\.git|\.mastra|__pycache__", re.IGNORECASE)
 _CLUTTER = re.compile(rf"{CLUTTER}|tests|node_modules|.*\.pyc", re.IGNORECASE)
 
 
@@ -37,7 +36,7 @@ class Contents:
     def add_tree(self, folder: Path, keep: Callable[[Path], bool]) -> None:
         self.folders.add(folder)
         for path in sorted(folder.iterdir()):
-            if _NEVER.fullmatch(path.name) or path == self.home.state or not keep(path):
+            if _EXCLUDED.fullmatch(path.name) or path == self.home.state or not keep(path):
                 continue
             if path.is_symlink():
                 fix = "Put the real thing here, if it is needed."
@@ -49,18 +48,12 @@ class Contents:
 
 
 def gather(home: Home, problems: Problems) -> Contents:
-    """Call it after discovery, in the same process."""
-    contents, modules = Contents(home, problems), Modules(home.root, problems)
+    """Lists what to copy. Discovery must have imported the definitions, in this process."""
+    contents, modules = Contents(home, problems), ImportWalker(home.root, problems)
     root = Folder(home.root, Problems())  # discovery has reported what is wrong with its folders
     agents = list(_agent_folders(root.folder("agents")))
 
-    modules.add(filter(None, [root.file("mastra.py")]))
-    modules.add(workflows.files(".py") if (workflows := root.folder("workflows")) else ())
-    for agent in agents:
-        modules.add(filter(None, map(agent.file, _DEFINITIONS)))
-        sides = processors.folders() if (processors := agent.folder("processors")) else []
-        for folder in filter(None, [*map(agent.folder, ("tools", "skills", "scorers")), *sides]):
-            modules.add(folder.files(".py"))
+    modules.add_loaded()
     settings = load_settings(home, Problems())
     for server in settings.mcp.values() if settings else ():
         words = (word for word in (server.command or "", *server.args) if word.endswith(".py"))
@@ -68,7 +61,6 @@ def gather(home: Home, problems: Problems) -> Contents:
         modules.add(filter(Path.is_file, scripts))
     for module in settings.modules if settings else ():
         modules.add(modules.resolve(Import(module, 0, optional=False), home.root / SETTINGS))
-    modules.add_loaded()
 
     for agent in agents:
         if seeds := agent.folder("workspace"):
@@ -82,9 +74,9 @@ def gather(home: Home, problems: Problems) -> Contents:
     above_agents = {home.root, *(agent.path.parent for agent in agents)}
     for package in sorted({file.parent for file in modules.found} - above_agents):
         contents.add_tree(package, _is_data)
-    contents.files.update(modules.found, _packaging(home.root), [home.root / SETTINGS])
-    _look_for_keys(contents.files, os.environ, problems)
-    _look_for_keys(contents.files, env_values(home), problems)
+    contents.files.update(modules.found, _requirement_files(home.root), [home.root / SETTINGS])
+    _report_secrets(contents.files, os.environ, problems)
+    _report_secrets(contents.files, env_values(home), problems)
     return contents
 
 
@@ -99,19 +91,19 @@ def _is_data(path: Path) -> bool:
     return not _CLUTTER.fullmatch(path.name) and not path.name.endswith(SUFFIXES)
 
 
-def _packaging(root: Path) -> set[Path]:
-    """The lists of requirements, and the lists that they include."""
+def _requirement_files(root: Path) -> set[Path]:
+    """Returns the lists of requirements, and the lists that they include."""
     found, waiting = set(), [root / name for name in _PACKAGING]
     while waiting:
         file = Path(os.path.normpath(waiting.pop()))
         if file.is_file() and file.is_relative_to(root) and file not in found:
             found.add(file)
             names = _INCLUDE.findall(file.read_text(errors="replace"))
-            waiting += [file.parent / name for name in names if not _NEVER.fullmatch(name)]
+            waiting += [file.parent / name for name in names if not _EXCLUDED.fullmatch(name)]
     return found
 
 
-def _look_for_keys(files: set[Path], variables: Mapping[str, str], problems: Problems) -> None:
+def _report_secrets(files: set[Path], variables: Mapping[str, str], problems: Problems) -> None:
     keys = {
         name: value
         for name, value in variables.items()
@@ -121,7 +113,5 @@ def _look_for_keys(files: set[Path], variables: Mapping[str, str], problems: Pro
         text = file.read_text("latin-1")
         for name, value in keys.items():
             if redact(text, {name: value}) != text:
-                fix = (
-                    "Read it from the environment instead. If it is no secret, rename the variable."
-                )
+                fix = "Read it from the environment. If it is no secret, rename the variable."
                 problems.error(Location(file), f"the file holds the value of {name}", fix=fix)

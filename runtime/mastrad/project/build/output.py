@@ -18,9 +18,9 @@ from mastrad.project.env import ENV
 
 
 def write(contents: Contents, new: Manifest, out: Path) -> None:
-    """`out` is a resolved path."""
+    """Writes the build to `out`, which is a resolved path."""
     root = contents.home.root
-    _check_place(contents, out)
+    _check_destination(contents, out)
     old = _earlier_build(out)
     _check_files(old, new, out)
 
@@ -39,7 +39,7 @@ def write(contents: Contents, new: Manifest, out: Path) -> None:
     _replace(out, MANIFEST, lambda draft: draft.write_text(new.text()))
 
 
-def _check_place(contents: Contents, out: Path) -> None:
+def _check_destination(contents: Contents, out: Path) -> None:
     home = contents.home
     if home.root.is_relative_to(out) or out == home.state:
         raise _refusal(f"{out} holds the project or its state. Choose another folder.")
@@ -67,13 +67,11 @@ def _check_files(old: Manifest, new: Manifest, out: Path) -> None:
         else:
             ours = not path.exists() or name not in new.files or name in old.folders
         if not ours:
-            raise _refusal(
-                f"{path} is not as a build left it, and would be lost. Move or delete it."
-            )
+            raise _refusal(f"{path} is not as a build left it, and would be lost. Move it away.")
 
 
 def _replace(out: Path, name: str, fill: Callable[[Path], object]) -> None:
-    """A daemon that is serving the folder never reads half a file."""
+    """Writes a file atomically, so that a daemon serving the folder never reads half of it."""
     draft = out / ".mastrad-draft"
     draft.unlink(missing_ok=True)
     fill(draft)

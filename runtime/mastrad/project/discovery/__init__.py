@@ -7,5 +7,5 @@ from mastrad.project.project import Project
 
 
 def discover(home: Home, problems: Problems) -> Project:
-    """The result is fit to run only if `problems` holds no error."""
+    """Reads the project. It is fit to run only if `problems` holds no error."""
     return Loader(home).as_written(problems)

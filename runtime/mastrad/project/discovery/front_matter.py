@@ -31,7 +31,7 @@ _LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?", re.I
 
 
 def read_front_matter(path: Path, needed: Collection[str] = ()) -> tuple[dict[str, Any], str]:
-    """The fields, of which there may be none, and the trimmed body. Raises `ConfigError`.
+    """Returns the fields, which may be none, and the trimmed body. Raises `ConfigError`.
 
     If `needed` names any fields, those are meant as text, and a fault in another is passed over.
     """

@@ -16,7 +16,7 @@ class Import:
     """With its leading dots. `None` if it is computed."""
     line: int
     optional: bool
-    """The code is written to do without it."""
+    """Whether the code is written to do without it."""
     names: tuple[str, ...] = ()
     """What is taken from the module, which may be more modules."""
 

@@ -1,4 +1,4 @@
-"""The precedence table: how `config.py` and the files beside it make one agent. Pure."""
+"""Merges `config.py` and the files beside it into one agent, by precedence. It does no I/O."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,7 +33,7 @@ class Siblings:
 
 
 def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
-    """The whole agent, and a warning for each source that another one hides."""
+    """Returns the whole agent, and a warning for each source that another one hides."""
     warnings: list[Problem] = []
 
     def own(value: object) -> Source | None:
@@ -41,11 +41,10 @@ def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
 
     def first(what: str, *ranked: Source | None) -> Any:
         present = [source for source in ranked if source]
-        for loser in present[1:]:
+        for hidden in present[1:]:
             message = f"{Location(present[0].file)} hides {what} in this file"
-            warnings.append(
-                Problem("warning", Location(loser.file), message, "Keep one of the two.")
-            )
+            fix = "Keep one of the two."
+            warnings.append(Problem("warning", Location(hidden.file), message, fix))
         return present[0].value if present else None
 
     def union(what: str, given: object, found: Mapping[str, Source]) -> Any:
@@ -59,9 +58,8 @@ def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
         }
 
     def joined(given: Any, found: Sequence[Source]) -> Any:
-        return (
-            [*given, *(each.value for each in found)] if isinstance(given, list | tuple) else given
-        )
+        values = [each.value for each in found]
+        return [*given, *values] if isinstance(given, list | tuple) else given
 
     def skills(given: Any) -> Any:
         if callable(given):
