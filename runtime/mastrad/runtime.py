@@ -101,7 +101,7 @@ class Runtime:
         """Lists the reasons why this process should be sent no new work."""
         failed = (row for row in self.status() if row["state"] == "failed" and not row["lazy"])
         draining = ["the daemon is draining."] if self.stopping.is_set() else []
-        return [*draining, *(row["error"] for row in failed)]
+        return [*draining, *(f"{row['name']} has failed: {row['error']}" for row in failed)]
 
     async def _start_actors(self, project: Project) -> None:
         """Gives each definition an actor. A live one stays, since each job brings its own spec."""

@@ -1,8 +1,8 @@
 import threading
 
 from mastrad import Agent, Mastra, RunContext
-from mastrad.agent.delegation import MAX_DEPTH
 from mastrad.core.messages import Usage
+from mastrad.job.delegation import MAX_DEPTH
 from tests.support.provider import Refusal, call, calls, echo
 
 

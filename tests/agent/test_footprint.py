@@ -3,7 +3,7 @@
 import gc
 import tracemalloc
 
-from mastrad.agent.run import Run
+from mastrad.job.run import Run
 from tests.support.provider import Gate, delta, says
 
 

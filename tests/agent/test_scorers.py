@@ -28,7 +28,7 @@ def stored(project, columns="scorer, score, error"):
 
 
 async def settled(app, **only):
-    await app.runtime.host.scoring.drain()
+    await app.runtime.scoring.drain()
     return await app.call("scores.list", **only)
 
 
@@ -187,7 +187,7 @@ async def test_scores_go_with_their_runs(open_agent, project):
         await app.run("main", "late", thread="gone")
         await app.call("threads.delete", thread="gone")
         release.set()
-        await app.runtime.host.journal.delete_finished(float("inf"))
+        await app.runtime.store.runs.delete_finished(float("inf"))
     assert stored(project, "run_id") == [("kept",)]
 
 

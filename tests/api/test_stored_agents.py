@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from mastrad import Agent, Mastra, MastradError, MastraEditor, SandboxProvider, WorkspaceRef, tool
-from mastrad.store.journal import Journal
+from mastrad.store.runs import RunStore
 from tests.support.project import agent, eventually
 from tests.support.provider import Gate, call, says
 
@@ -118,8 +118,10 @@ async def test_a_save_restarts_only_its_agent_and_runs_under_way_finish(editor, 
             for _ in range(3):
                 nursery.start_soon(lambda: edit("update", tools=False, name="Bot"))
         assert (await edit("get"))["version"] == 4
-        seats = {each["name"]: each.get("generation") for each in app.runtime.status()}
-        assert seats["agent:bot"] > 1 == seats["agent:other"] == seats["agent:clerk"]
+        generations = {each["name"]: each.get("generation") for each in app.runtime.status()}
+        assert (
+            generations["agent:bot"] > 1 == generations["agent:other"] == generations["agent:clerk"]
+        )
         await edit("delete")
         gate.opened.set()
         assert (await app.call("runs.attach", run_id="r"))["text"] == "Done"
@@ -127,15 +129,15 @@ async def test_a_save_restarts_only_its_agent_and_runs_under_way_finish(editor, 
 
 
 async def test_a_run_that_is_being_admitted_outlives_its_agent(editor, monkeypatch):
-    claim = Journal.claim
+    claim = RunStore.create
 
-    async def slow_claim(*args):
+    async def slow_claim(*args, **keywords):
         await edit("delete")
-        return await claim(*args)
+        return await claim(*args, **keywords)
 
     async with editor() as (app, edit):
         await edit("create", **BASIC)
-        monkeypatch.setattr(Journal, "claim", slow_claim)
+        monkeypatch.setattr(RunStore, "create", slow_claim)
         assert (await app.run("bot", "Hi", run_id="r")).status == "completed"
 
 

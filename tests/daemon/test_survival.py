@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from mastrad import MastradError
 from mastrad.core.events import ReasoningDelta, Start, TextDelta
-from mastrad.runs.replay import replay
-from mastrad.runs.resuming import MAX_RECOVERIES
+from mastrad.runs.events import replay
+from mastrad.runs.manager import MAX_RECOVERIES
 from tests.support import crashes
 from tests.support.project import Daemon, agent, eventually
 from tests.support.provider import Gate, call, calls, delta, says

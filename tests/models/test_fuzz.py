@@ -15,7 +15,7 @@ from mastrad.models.failures import classify
 from mastrad.models.remote import RemoteModel
 from mastrad.net import http
 from mastrad.net.http import Route
-from mastrad.store.rows import read_entry
+from mastrad.store.journal import read_entry
 from tests.models.test_readers import each_api, framed, sent_back, target
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection
 from tests.support.fuzz import ODD, ROUNDS, garble, pieces, randoms, reshape

@@ -17,7 +17,7 @@ from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.providers import Provider
 from mastrad.models.remote import StopFilter
-from mastrad.store.rows import read_entry
+from mastrad.store.journal import read_entry
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection
 
 each_api = pytest.mark.parametrize("name", APIS)

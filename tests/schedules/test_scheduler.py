@@ -13,7 +13,6 @@ from mastrad import MastradError
 from mastrad.actors.supervisor import ChildSpec
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.daemon.scheduler import keep_schedules
 from mastrad.library import open_app
 from mastrad.project.discovery import discover
 from mastrad.store.schedules import ScheduleStore
@@ -56,13 +55,13 @@ class World(trio.abc.Clock):
     @contextlib.asynccontextmanager
     async def up(self):
         async with open_app(self.load()) as self.app:
-            keep = functools.partial(keep_schedules, self.app.runtime)
+            keep = functools.partial(self.app.runtime.scheduler.serve, lambda: False)
             await self.app.runtime.supervisor.start(ChildSpec("scheduler", keep))
             await self.pass_time(0)
             yield
 
     async def reload(self):
-        await self.app.runtime.swap(self.load())
+        await self.app.runtime.directory.swap(self.load())
         await self.pass_time(0)
 
     async def pass_time(self, *spans, finish=True):
@@ -72,13 +71,13 @@ class World(trio.abc.Clock):
             while trio.testing.active_thread_count():
                 await trio.testing.wait_all_threads_completed()
                 await trio.testing.wait_all_tasks_blocked()
-            for run_id in list(self.app.runtime.runs.live) if finish else ():
+            for run_id in list(self.app.runtime.runs.workers) if finish else ():
                 await self.app.call("runs.attach", run_id=run_id)
 
     async def ask(self, verb, **params):
         return await self.app.call(f"schedules.{verb}", schedule="main/tick", **params)
 
-    async def standing(self):
+    async def state(self):
         [schedule] = await self.app.call("schedules.list")
         return schedule
 
@@ -98,14 +97,14 @@ def world(project, monkeypatch):
 async def test_each_time_fires_once_across_reloads_and_restarts(world, provider):
     world.project.write(tick(extra="thread: log\nresource: ann"))
     async with world.up():
-        assert (await world.standing())["next_at"] == at("01-01T01:00")
+        assert (await world.state())["next_at"] == at("01-01T01:00")
         await world.pass_time(1799, 1, 1)
         await world.reload()
     async with world.up():
         await world.pass_time(HOUR - 1)
         assert await world.fires() == ["01 01:00", "01 02:00"]
         [last, _] = await world.app.call("runs.list", resource="ann")
-        assert await world.standing() == {
+        assert await world.state() == {
             "id": "main/tick",
             "agent": "main",
             "workflow": None,
@@ -162,7 +161,7 @@ async def test_a_crash_just_after_a_fire_does_not_repeat_it(world, monkeypatch):
 
     async with open_app(world.load()) as world.app, trio.open_nursery() as nursery:
         scheduler = nursery.cancel_scope
-        await nursery.start(keep_schedules, world.app.runtime)
+        await nursery.start(world.app.runtime.scheduler.serve, lambda: False)
         await world.pass_time(0)
         with monkeypatch.context() as patch:
             patch.setattr(ScheduleStore, "change", dies)
@@ -170,8 +169,8 @@ async def test_a_crash_just_after_a_fire_does_not_repeat_it(world, monkeypatch):
             await trio.sleep_forever()
     async with world.up():
         assert await world.fires() == ["01 03:30"]
-        standing = await world.standing()
-        assert standing["last_run_id"] and standing["next_at"] == at("01-01T04:00")
+        state = await world.state()
+        assert state["last_run_id"] and state["next_at"] == at("01-01T04:00")
 
 
 async def test_a_fire_is_skipped_while_the_last_runs_or_waits(world, provider):
@@ -179,17 +178,17 @@ async def test_a_fire_is_skipped_while_the_last_runs_or_waits(world, provider):
     world.project.write(tick("* * * * *"))
     async with world.up():
         await world.pass_time(60, 60, finish=False)
-        assert "is running" in (await world.standing())["error"]
+        assert "is running" in (await world.state())["error"]
         with pytest.raises(MastradError, match="is running"):
             await world.ask("run")
         gate.opened.set()
         await world.pass_time(0, 60)
-        assert "is suspended" in (await world.standing())["error"]
+        assert "is suspended" in (await world.state())["error"]
         [approval] = await world.app.call("approvals.list")
         await world.app.call("approvals.answer", approval_id=approval["approval_id"], approve=True)
         await world.pass_time(60)
         assert await world.fires() == ["01 00:31", "01 00:34"]
-        assert (await world.standing())["error"] is None
+        assert (await world.state())["error"] is None
 
 
 async def test_a_full_daemon_delays_a_fire_and_does_not_lose_it(world, provider):
@@ -277,6 +276,6 @@ async def test_a_workflow_gets_its_input_and_is_not_fired_again_while_it_sleeps(
     world.project.write({"workflows/nap.py": code, "schedules/often.md": front})
     async with world.up():
         await world.pass_time(HOUR / 2, HOUR)
-        [run], standing = await world.app.call("runs.list", resource="ann"), await world.standing()
+        [run], state = await world.app.call("runs.list", resource="ann"), await world.state()
     assert run["waiting"][0]["until"] == at("01-01T03:00")
-    assert (standing["workflow"], standing["last_run_id"]) == ("nap", run["run_id"])
+    assert (state["workflow"], state["last_run_id"]) == ("nap", run["run_id"])

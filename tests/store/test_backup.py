@@ -23,7 +23,7 @@ from mastrad import MastradError
 from mastrad.core.home import Home
 from mastrad.store import archive
 from mastrad.store.backup import back_up, restore
-from mastrad.store.owners import become_owner
+from mastrad.store.owners import Owners
 from tests.support.project import MASTRAD, Project, agent
 
 # Runs the command line, and sends itself a signal just before its nth call of the given kinds.
@@ -302,7 +302,7 @@ def test_restore_refuses_while_a_daemon_or_another_process_uses_the_state(projec
         restore(home, file)
     daemon.kill()
     with (
-        become_owner(home.state / "owners"),
+        Owners(home.state / "owners").register(),
         pytest.raises(MastradError, match=f"{os.getpid()} is"),
     ):
         restore(home, file)

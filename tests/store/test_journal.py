@@ -26,7 +26,7 @@ async def test_a_run_is_a_log_and_a_tools_start_is_on_disk_before_it_runs(
     provider.script(call("peek"), "Done")
     async with open_agent(tools=[peek]) as app:
         result = await app.run("main", "Hi", context={"token": "hush-hush"})
-        entries = [each.entry for each in await app.runtime.host.journal.entries(result.run_id)]
+        entries = [each.entry for each in await app.runtime.store.runs.entries(result.run_id)]
     said = [entry for entry in entries if isinstance(entry, Message | Reply | ToolResult)]
     assert [type(entry) for entry in said] == [Message, Reply, ToolResult, Reply]
     assert said[2].result == ["message", "start", "step-start", "reply", "tool-call", "tool-start"]
@@ -35,7 +35,7 @@ async def test_a_run_is_a_log_and_a_tools_start_is_on_disk_before_it_runs(
 
 async def test_commits_reach_the_disk_and_only_the_owner_can_read_them(open_agent, project):
     async with open_agent() as app:
-        assert await app.runtime.host.journal.database.read("PRAGMA synchronous") == [(2,)]
+        assert await app.runtime.store.database.read("PRAGMA synchronous") == [(2,)]
     assert (project.root / ".mastra").stat().st_mode & 0o777 == 0o700
     assert (project.root / ".mastra/mastra.db").stat().st_mode & 0o777 == 0o600
 
@@ -52,7 +52,7 @@ async def test_a_result_that_cannot_be_stored_is_a_failure_and_leaves_no_hole(
                 await app.run("main", "Hi")
         assert (failed.status, failed.error.code) == ("failed", "store_unavailable")
         assert (await app.call("runs.get", run_id=failed.run_id))["status"] == "failed"
-        assert len(await app.runtime.host.journal.entries(failed.run_id)) == 5
+        assert len(await app.runtime.store.runs.entries(failed.run_id)) == 5
         assert (await app.run("main", "Hi")).status == "completed"
 
 

@@ -112,7 +112,7 @@ async def test_a_server_that_is_busy_with_a_call_is_not_taken_for_hung(
     configure(project, STDIO)
     async with open_agent(mcp=["kit"]) as app, trio.open_nursery() as nursery:
         first = await use(app, provider, "pid")
-        connection, checks = app.runtime.host.mcp._latest["kit"], []
+        connection, checks = app.runtime.mcp._latest["kit"], []
         list_tools = type(connection)._list_tools
 
         async def thaw_after_two_checks_time_out(self):

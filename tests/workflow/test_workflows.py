@@ -394,7 +394,7 @@ async def test_a_caller_waits_through_a_sleep_that_holds_no_run(open_flow, no_sh
         async for event in stream:
             seen.append(event)
             if event.get("status") == "suspended":
-                assert not app.runtime.runs.live
+                assert not app.runtime.runs.workers
     assert stream.result.object >= 0.5
     assert [event.seq for event in seen] == list(range(1, len(seen) + 1))
     assert [event.status for event in seen if event.type == "finish"] == ["suspended", "completed"]

@@ -26,8 +26,7 @@ from mastrad.job.delegation import delegate
 from mastrad.job.job import Job
 from mastrad.processors.inbound import screen_result
 from mastrad.tools.definition import Tool
-from mastrad.tools.invoke import UserCodeError, invoke
-from mastrad.tools.invoke import plain
+from mastrad.tools.invoke import UserCodeError, invoke, plain
 
 log = logging.getLogger(__name__)
 

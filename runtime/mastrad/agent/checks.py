@@ -16,10 +16,10 @@ from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.job.run import WORKFLOW
 from mastrad.memory.definition import check_memory
-from mastrad.models.checks import check_models, check_usable
-from mastrad.models.judge import Judge
 from mastrad.models.base import Model
 from mastrad.models.catalog import Catalog
+from mastrad.models.checks import check_models, check_usable
+from mastrad.models.judge import Judge
 from mastrad.processors.checks import check_processors
 from mastrad.tools.definition import Tool, location_of, make_tool
 from mastrad.tools.mcp.definition import check_grants
@@ -79,7 +79,9 @@ def check_agent(
     hooks = check_processors(*processors, location, check_judge, problems)
     scoring: tuple[scorers.ScorerSpec, ...] = ()
     if agent.scorers:
-        scoring = scorers.check_scorers(tools_by_key(agent.scorers), location, check_judge, problems)
+        scoring = scorers.check_scorers(
+            tools_by_key(agent.scorers), location, check_judge, problems
+        )
     return AgentSpec(
         definition=agent,
         id=plain.id,

@@ -7,8 +7,8 @@ import attrs
 
 from mastrad import scorers
 from mastrad.agent.definition import Agent, Function
-from mastrad.core.messages import Message, ToolSpec
 from mastrad.core.convert import Invalid, parse
+from mastrad.core.messages import Message, ToolSpec
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import Location
 from mastrad.core.schema import Schema
@@ -89,7 +89,11 @@ class AgentSpec:
         """Checks a run's input, which is text or a list of messages."""
         if not input:
             raise Invalid([(("input",), "input must not be empty", "")])
-        return [Message(parse(str, input))] if isinstance(input, str) else parse(tuple[Message, ...], input)
+        return (
+            [Message(parse(str, input))]
+            if isinstance(input, str)
+            else parse(tuple[Message, ...], input)
+        )
 
     def subagents(self, runnables: Mapping[str, Runnable]) -> dict[str, Subagent]:
         """Resolves its children and workflows among a project's `runnables`, by tool name."""

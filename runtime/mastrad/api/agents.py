@@ -5,16 +5,16 @@ from typing import Any
 import attrs
 
 from mastrad.agent.spec import AgentSpec
-from mastrad.definitions import Definitions
 from mastrad.api.following import start_run
 from mastrad.api.table import NoParams, method
 from mastrad.api.validators import not_empty
 from mastrad.core.convert import JsonObject
-from mastrad.core.errors import MastradError, no_memory, suggest
+from mastrad.core.errors import no_memory
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message
 from mastrad.core.options import RunOptions, short_name
 from mastrad.core.results import RunResult
+from mastrad.definitions import Definitions
 from mastrad.runtime import Runtime
 
 
@@ -66,7 +66,9 @@ def _describe(agent: AgentSpec, definitions: Definitions) -> dict[str, Any]:
     """Describes an agent, leaving out what a function decides at each run."""
     models = [] if callable(agent.model) else [getattr(m, "name", m) for m in agent.model]
     tools = {} if callable(agent.tools) else agent.tools
-    children = [s for s in agent.subagents(definitions.runnables).values() if s.key in agent.children]
+    children = [
+        s for s in agent.subagents(definitions.runnables).values() if s.key in agent.children
+    ]
     skills = agent.skills.by_name if agent.skills and not callable(agent.skills) else {}
     return {
         "id": agent.id,

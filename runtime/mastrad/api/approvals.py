@@ -11,8 +11,8 @@ from mastrad.core.convert import converter
 from mastrad.core.events import Sink
 from mastrad.core.results import RunResult
 from mastrad.runs.signals import answer_approval
-from mastrad.store.paging import Page
 from mastrad.runtime import Runtime
+from mastrad.store.paging import Page
 
 BATCH = 200
 

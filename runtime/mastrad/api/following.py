@@ -47,4 +47,6 @@ async def start_run(
     request = Request(params.context or JsonObject({}), options, temporary_workspace, stored)
     new = NewRun(run_id or new_run_id(), root, params.resource, thread, params.detach, request)
     how = following(params, sink)
-    return await runs.wait_through_sleeps(await runs.start(new, input, how.sink, fresh=not run_id), how)
+    return await runs.wait_through_sleeps(
+        await runs.start(new, input, how.sink, fresh=not run_id), how
+    )

@@ -12,8 +12,8 @@ from mastrad.core.events import Sink
 from mastrad.core.results import RunResult, Status
 from mastrad.runs.manager import Following
 from mastrad.runs.signals import cancel, resume
-from mastrad.store.paging import Page
 from mastrad.runtime import Runtime
+from mastrad.store.paging import Page
 
 
 @attrs.frozen
@@ -84,4 +84,6 @@ async def attach(runtime: Runtime, params: AttachParams, sink: Sink) -> RunResul
 async def resume_run(runtime: Runtime, params: ResumeParams, sink: Sink) -> RunResult:
     """Goes on with an interrupted run, from its last finished step. Any other is left as it is."""
     how = following(params, sink)
-    return await runtime.runs.wait_through_sleeps(await resume(runtime.runs, params.run_id, how), how)
+    return await runtime.runs.wait_through_sleeps(
+        await resume(runtime.runs, params.run_id, how), how
+    )

@@ -34,9 +34,7 @@ async def list_schedules(runtime: Runtime, params: NoParams, sink: Sink) -> list
     """Each schedule, with its next time and its last run."""
     states = await runtime.store.schedules.all()
     schedules = runtime.project.schedules
-    return [
-        _describe(schedules[id], states.get(id, ScheduleState())) for id in sorted(schedules)
-    ]
+    return [_describe(schedules[id], states.get(id, ScheduleState())) for id in sorted(schedules)]
 
 
 @method("schedules.pause")

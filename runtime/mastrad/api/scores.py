@@ -7,13 +7,13 @@ import attrs
 from mastrad.api.agents import RunParams, run_agent
 from mastrad.api.table import method
 from mastrad.api.validators import PAGE_SIZE, POSITION, not_empty
-from mastrad.core.options import short_name
-from mastrad.runs.signals import cancel
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.messages import Message
+from mastrad.core.options import short_name
+from mastrad.runs.signals import cancel
 from mastrad.runtime import Runtime
 from mastrad.store.paging import Page
 

@@ -2,21 +2,21 @@
 
 import base64
 import re
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
 from mastrad.api.table import method
 from mastrad.api.validators import PAGE_SIZE
-from mastrad.core.options import short_name
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError, no_memory
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message, Reply, ToolResult
+from mastrad.core.options import short_name
 from mastrad.memory.working import find_notes
 from mastrad.runtime import Runtime
-from mastrad.store.paging import Page
 from mastrad.store.memory import Notes
+from mastrad.store.paging import Page
 from mastrad.store.threads import Order, StoredMessage
 
 MAX_COUNT = 2**31

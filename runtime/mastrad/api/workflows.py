@@ -4,14 +4,13 @@ from typing import Any
 
 import attrs
 
-from mastrad.job.run import WORKFLOW
 from mastrad.api.following import following, start_run
 from mastrad.api.table import NoParams, method
-from mastrad.core.options import short_name
 from mastrad.core.convert import JsonObject, check_json
 from mastrad.core.events import Sink
-from mastrad.core.messages import Message
+from mastrad.core.options import short_name
 from mastrad.core.results import RunResult
+from mastrad.job.run import WORKFLOW
 from mastrad.runs.signals import NO_VALUE, answer_step
 from mastrad.runtime import Runtime
 

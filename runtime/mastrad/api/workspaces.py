@@ -93,7 +93,11 @@ async def list_files(runtime: Runtime, params: PathParams, sink: Sink) -> list[d
 async def _open(runtime: Runtime, where: Where) -> "WorkspaceHandle":
     if (where.agent is None) == (where.workspace is None):
         raise Invalid([((), "name an `agent` or a `workspace`", "Give exactly one.")])
-    binding = Binding(where.workspace or "") if where.agent is None else await _binding(runtime, where.agent)
+    binding = (
+        Binding(where.workspace or "")
+        if where.agent is None
+        else await _binding(runtime, where.agent)
+    )
     return await runtime.workspaces.open(
         binding, resource=where.resource, thread=where.thread, run_id=where.run_id, by_client=True
     )

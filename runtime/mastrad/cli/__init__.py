@@ -95,6 +95,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     flows.add_argument("name", nargs="?", help="the workflow to run, or the run to resume")
     flows.add_argument("value", nargs="?", help="its input or its value, as JSON; - for stdin")
     flows.add_argument("--step", help="the step to resume, if several wait")
+    flows.add_argument("--repeat", action="store_true", help="run a step again that was cut short")
     for runner in run, chat:
         runner.add_argument("agent")
         runner.add_argument("--thread", help="the conversation to go on with")

@@ -17,7 +17,7 @@ class _Keyed:
     __slots__ = ()
 
     def __getitem__(self, key: str) -> Any:
-        """Returns a field as the socket spells it, so that code reads either kind of result alike."""
+        """Returns a field as the socket spells it, so that both kinds of result read alike."""
         return getattr(self, key) if key == "object" else converter.unstructure(self)[key]
 
 

@@ -90,7 +90,9 @@ class _Daemon:
         listener = Listener(self.socket, functools.partial(Connection, dispatch=dispatch))
         runtime.sweeper.retention_days = lambda: runtime.project.settings.daemon.retention_days
         await runtime.sweeper.sweep()
-        keep_time = functools.partial(runtime.scheduler.serve, lambda: bool(runtime.directory.problems))
+        keep_time = functools.partial(
+            runtime.scheduler.serve, lambda: bool(runtime.directory.problems)
+        )
         await start(ChildSpec("scheduler", keep_time))
         await start(ChildSpec("trimmer", functools.partial(trim_when_idle, runtime)))
         if self.dev:

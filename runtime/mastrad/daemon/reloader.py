@@ -10,10 +10,10 @@ import attrs
 import trio
 
 from mastrad.actors.supervisor import open_nursery
-from mastrad.agent.spec import Definitions
 from mastrad.core.problems import Problem, Problems, invalid_project
 from mastrad.daemon.preflight import run_preflight
 from mastrad.daemon.process import Origin
+from mastrad.definitions import Definitions
 from mastrad.project.discovery.loader import Loader
 from mastrad.project.env import ENV
 from mastrad.project.project import Project
@@ -59,8 +59,8 @@ class Reloader:
                 nursery.start_soon(cancel_on_stop)
                 await self.apply(runtime, await self.scan_all(), everything=True)
                 nursery.cancel_scope.cancel()
-        if runtime.problems:
-            raise invalid_project(runtime.problems)
+        if runtime.directory.problems:
+            raise invalid_project(runtime.directory.problems)
 
     async def scan_all(self) -> set[Path]:
         return await trio.to_thread.run_sync(self.loader.snapshot.scan_all)
@@ -83,7 +83,9 @@ class Reloader:
         if blocked and (everything or blocked & modules.affected_by(saved).keys()):
             self._needs_restart = True  # nothing else frees the lock on importing them
         self._needs_restart |= self.loader.needs_new_process(altered)
-        return saved if runtime.problems else altered  # then any save asks for another try
+        return (
+            saved if runtime.directory.problems else altered
+        )  # then any save asks for another try
 
     async def _wait_for_saves(self, saved: set[Path]) -> set[Path]:
         """Waits while a file may be half saved: it could load, and displace the good version."""
@@ -114,13 +116,16 @@ class Reloader:
             self.loader.modules.roll_back()
             changed |= saved | await self._changes(runtime, saved, everything)
         self._report(problems, () if self._needs_restart else changed)
-        was_broken, runtime.problems = runtime.problems, list(map(str, problems.errors))
+        was_broken, runtime.directory.problems = (
+            runtime.directory.problems,
+            list(map(str, problems.errors)),
+        )
         if problems.errors and not self.partial:
             self.loader.modules.roll_back()
         elif project := self.loader.last_good():
             if project.settings.http_address != runtime.project.settings.http_address:
                 log.warning("[http] opens, moves or closes its port only when the daemon starts")
-            if agents := await runtime.swap(project):
+            if agents := await runtime.directory.swap(project):
                 took, cause = (time.perf_counter() - began) * 1000, _name_files(changed, runtime)
                 log.info("restarted %s for %s in %.0f ms", _list_some(agents), cause, took)
                 gc.collect()  # a module and its functions refer to one another
@@ -128,17 +133,17 @@ class Reloader:
                 log.info("the project has no errors now")
 
     async def _restart(self, runtime: Runtime, cause: str) -> None:
-        project = runtime.written
+        project = runtime.directory.written
         seconds = project.settings.daemon.import_timeout + PREFLIGHT_TIMEOUT
         check = await run_preflight(project.home.root, self.origin.environment, seconds)
         nothing_lost = check.agents is not None and {*project.definitions.roots} <= {*check.agents}
         if check.errors and not (self.partial and nothing_lost):
-            runtime.problems = check.errors
+            runtime.directory.problems = check.errors
             errors = "\n".join(check.errors)
             log.error("the process must restart, but not before this is fixed:\n%s", errors)
             return
         log.info("restarting the process for %s", cause)
-        runtime.problems = []
+        runtime.directory.problems = []
         runtime.stop(restart=True)
 
     def _report(self, problems: Problems, changed: Collection[Path] = ()) -> None:

@@ -1,1 +1,1 @@
-"""What agents and workflows have in common: a run, its jobs, and how one job delegates to another."""
+"""What agents and workflows have in common: a run, its jobs, and delegation between them."""

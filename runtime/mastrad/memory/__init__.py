@@ -9,4 +9,6 @@ if TYPE_CHECKING:
     from mastrad.memory.history import load_history as load_history
     from mastrad.memory.working import remind as remind
 
-__getattr__ = lazy_exports(__name__, {"ThreadHistory": "history", "load_history": "history", "remind": "working"})
+__getattr__ = lazy_exports(
+    __name__, {"ThreadHistory": "history", "load_history": "history", "remind": "working"}
+)

@@ -8,9 +8,9 @@ import attrs
 from mastrad.core.convert import Invalid, parse, text_or
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, Problems, caller
+from mastrad.core.schema import Schema
 from mastrad.models.catalog import Catalog
 from mastrad.models.checks import check_usable
-from mastrad.core.schema import Schema
 
 
 @attrs.frozen(kw_only=True)
@@ -47,7 +47,9 @@ class MemorySpec:
 text_or(Schema)
 
 
-def check_memory(memory: object, owner: Location, catalog: Catalog, problems: Problems) -> MemorySpec | None:
+def check_memory(
+    memory: object, owner: Location, catalog: Catalog, problems: Problems
+) -> MemorySpec | None:
     if memory is None:
         return None
     if not isinstance(memory, Memory):

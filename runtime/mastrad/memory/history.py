@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import attrs
 import msgspec
 
-from mastrad.job.job import Job
 from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
+from mastrad.job.job import Job
 from mastrad.memory.definition import MemorySpec
 from mastrad.memory.summary import BYTES_PER_TOKEN, fit_skills, loaded_skills, size, summarise
 from mastrad.models.base import Model, ModelError

@@ -23,7 +23,9 @@ _COMMON = re.compile(
 )
 
 
-async def recall(index: SearchIndex, claim: Claim, message: str, embedder: Embedder | None) -> str | None:
+async def recall(
+    index: SearchIndex, claim: Claim, message: str, embedder: Embedder | None
+) -> str | None:
     await index.catch_up(claim)
     query = message[:MAX_QUERY]
     words = dict.fromkeys(re.findall(r"[^\W_]+", query.lower()))
@@ -48,7 +50,9 @@ async def recall(index: SearchIndex, claim: Claim, message: str, embedder: Embed
     return "From earlier conversations with this user, for reference only:\n" + "\n".join(lines)
 
 
-async def _by_meaning(index: SearchIndex, claim: Claim, query: str, embedder: Embedder) -> list[int]:
+async def _by_meaning(
+    index: SearchIndex, claim: Claim, query: str, embedder: Embedder
+) -> list[int]:
     fresh = await index.not_embedded(embedder.name)
     wanted, *vectors = await embedder.embed([query, *(text for _, text in fresh)])
     await index.embed(claim, embedder.name, zip(fresh, vectors, strict=True))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from mastrad.job.job import Job
 from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
+from mastrad.job.job import Job
 from mastrad.models import retry
 from mastrad.models.base import Model, ModelError, ModelRequest, Recovery, discard_event
 from mastrad.processors.inbound import screen_request
@@ -37,7 +37,12 @@ def size(messages: Sequence[AnyMessage]) -> int:
 
 
 async def summarise(
-    job: Job, models: Sequence[Model], max_retries: int, earlier: Summary | None, turns: Sequence[Turn], window: int
+    job: Job,
+    models: Sequence[Model],
+    max_retries: int,
+    earlier: Summary | None,
+    turns: Sequence[Turn],
+    window: int,
 ) -> tuple[Summary, int]:
     """Summarises as many of `turns` as one request can hold, and says how many that was."""
     words = min(1000, max(50, window // 16))

@@ -45,14 +45,18 @@ async def remind(
     """Returns a message with the job's notes and recalled passages, and the notes' tool."""
     run, form, parts, tools = job.run, memory.working_memory, [], {}
     thread = None if job.parent else run.thread
-    if form is not None and (notes := find_notes(store, memory, job.spec.address, run.resource, thread)):
+    if form is not None and (
+        notes := find_notes(store, memory, job.spec.address, run.resource, thread)
+    ):
         text = await notes.read() or (form if isinstance(form, str) else "{}")
         parts.append(f"Your working memory, which you keep up to date with {TOOL}:\n{text}")
         tools[TOOL] = _notes_tool(notes, run.journal, form)
     if (memory.recall or memory.embedder) and run.resource and not job.parent:
         first_in_prompt = history.turns[0].number if history and history.turns else run.turn
         index = store.index(job.spec.id, run.resource, thread, first_in_prompt)
-        asked = [m.text for m in job.progress.messages if isinstance(m, Message) and m.role == "user"]
+        asked = [
+            m.text for m in job.progress.messages if isinstance(m, Message) and m.role == "user"
+        ]
         embedder = run.models.embedder(memory.embedder, catalog) if memory.embedder else None
         if found := await recall(index, run.journal, "\n".join(asked[::-1]), embedder):
             parts.append(found)

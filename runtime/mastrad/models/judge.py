@@ -17,10 +17,10 @@ from mastrad.core.events import SideRequest
 from mastrad.core.messages import AnyMessage, Message
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import Location
-from mastrad.models.catalog import Catalog, Models
 from mastrad.core.schema import Schema
 from mastrad.models import retry
 from mastrad.models.base import Model, ModelRequest, discard_event
+from mastrad.models.catalog import Catalog, Models
 
 V = TypeVar("V")
 

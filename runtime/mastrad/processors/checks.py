@@ -9,9 +9,9 @@ from typing import Any, Literal
 from mastrad.core.context import RunContext
 from mastrad.core.errors import suggest
 from mastrad.core.problems import ConfigError, Location, Problems
-from mastrad.processors.definition import INPUT_TEXT, Judging, Processor
 from mastrad.job.run import Hook, Hooks
 from mastrad.models.judge import CheckJudge, Judge
+from mastrad.processors.definition import INPUT_TEXT, Judging, Processor
 from mastrad.tools.definition import location_of
 
 Side = Literal["input", "output"]
@@ -39,7 +39,9 @@ def check_processors(
     return Hooks(tuple(dict.fromkeys(before + after)), tuple(after), screens_input)
 
 
-def _side(given: object, side: Any, location: Location, check_judge: CheckJudge, problems: Problems) -> Iterator[Hook]:
+def _side(
+    given: object, side: Any, location: Location, check_judge: CheckJudge, problems: Problems
+) -> Iterator[Hook]:
     if not isinstance(given, list | tuple):
         message = f"`{side}_processors` is a {type(given).__name__}"
         problems.error(location, message, fix="Make it a list.")
@@ -79,7 +81,14 @@ def _hooks(processor: object, side: Side, location: Location, judge: Judge | Non
     ]
 
 
-def _hook(kind: str, name: str, function: Any, given: tuple[str, ...], owner: Location, judge: Judge | None) -> Hook:
+def _hook(
+    kind: str,
+    name: str,
+    function: Any,
+    given: tuple[str, ...],
+    owner: Location,
+    judge: Judge | None,
+) -> Hook:
     location, wants = location_of(function, owner), {}
     try:
         signature = inspect.signature(function)

@@ -14,8 +14,7 @@ from mastrad.job.job import Job
 from mastrad.job.run import Hook
 from mastrad.models.base import ModelRequest
 from mastrad.processors.definition import INPUT_TEXT, Tripwire
-from mastrad.tools.invoke import UserCodeError, invoke
-from mastrad.tools.invoke import plain
+from mastrad.tools.invoke import UserCodeError, invoke, plain
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 import attrs
 import msgspec
 
-from mastrad.job.job import Job
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta, ToolCall, TripwireFired
 from mastrad.core.messages import Call, Message, Reply, ToolResult
-from mastrad.processors.inbound import Tripped, call_hook, failure
+from mastrad.job.job import Job
 from mastrad.job.run import Hook
+from mastrad.processors.inbound import Tripped, call_hook, failure
 from mastrad.tools.invoke import plain
 
 MAX_RETRIES = 2

@@ -44,7 +44,7 @@ class Directory:
         return id in self.joined.checked
 
     async def find(self, id: str) -> RootSpec:
-        """Finds a top-level agent or a workflow. Stored agents are as any process last saved them."""
+        """Finds a top-level agent or a workflow. A stored one is as any process last saved it."""
         if id not in self.written.definitions.roots:
             await self.refresh()
         if found := self.definitions.runnables.get(id):

@@ -9,15 +9,15 @@ import attrs
 from mastrad.agent.checks import Catalogs, check_tools
 from mastrad.agent.definition import Agent, Function
 from mastrad.agent.spec import AgentSpec
-from mastrad.definitions import AgentTree, Definitions
-from mastrad.schedules.definition import ScheduleSpec
 from mastrad.core.convert import Invalid
 from mastrad.core.home import Home
 from mastrad.core.problems import Location, Problems, caller
+from mastrad.definitions import AgentTree, Definitions
 from mastrad.models.catalog import Catalog
 from mastrad.project.env import load_env
 from mastrad.project.link import check_tree, link_agents
 from mastrad.project.settings import DaemonSettings, Settings, load_settings, locator
+from mastrad.schedules.definition import ScheduleSpec
 from mastrad.tools.definition import Tool, make_tool
 from mastrad.workflow.definition import check_workflow
 from mastrad.workspace.catalog import load_catalog

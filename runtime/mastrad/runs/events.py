@@ -25,7 +25,9 @@ _MERGED = (TextDelta.type, ReasoningDelta.type)
 def stored_events(run_id: str, entries: Iterable[StoredEntry]) -> Iterator[Event]:
     for stored in entries:
         if isinstance(entry := stored.entry, events.StoredEvent):
-            yield envelope(run_id, stored.seq, entry.type, stored.agent, converter.unstructure(entry))
+            yield envelope(
+                run_id, stored.seq, entry.type, stored.agent, converter.unstructure(entry)
+            )
         elif isinstance(entry, Reply):
             said = thought = 0
             for seq, length in stored.marks:
@@ -45,7 +47,7 @@ def ending_events(run: StoredRun) -> Iterator[Event]:
 
 
 def replay(found: Iterable[Event], after: int, until: float) -> Iterator[Event]:
-    """Orders events, and merges deltas with consecutive `seq`, so any `seq` is safe to resume at."""
+    """Orders events, merging only consecutive deltas, so that any `seq` is a valid `after`."""
     wanted = {event["seq"]: event for event in found if after < event["seq"] <= until}
     pieces = []
     for seq, event in sorted(wanted.items()):

@@ -160,7 +160,9 @@ class Runs:
         """Resumes a detached run that was cut short, or gives it up after too many crashes."""
         run_id = run.result.run_id
         if run.crashed and run.recoveries >= MAX_RECOVERIES:
-            message = f"the daemon died {run.recoveries + 1} times during this run, so it is given up."
+            message = (
+                f"the daemon died {run.recoveries + 1} times during this run, so it is given up."
+            )
             log.error("run %s: %s", run_id, message)
             await self.end(run, Failure("gave_up", message))
             return None

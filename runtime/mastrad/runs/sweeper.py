@@ -40,7 +40,7 @@ class Sweeper:
     """The names of the background tasks that are under way."""
     _deleting: list[str] = attrs.Factory(list)
     _warned: set[str] = attrs.Factory(set)
-    _next_wake: float = math.inf
+    _next_wake: float | None = None
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as self._tasks:
@@ -48,7 +48,8 @@ class Sweeper:
             while True:
                 if self._runs.store.owners.others():
                     self._start("signals", self._poll_signals)
-                await trio.sleep(max(min(SWEEP, self._next_wake - time.time()), POLL))
+                until_wake = (self._next_wake or math.inf) - time.time()
+                await trio.sleep(max(min(SWEEP, until_wake), POLL))
                 if self._runs.recovers:
                     self._start("sweep", self.sweep)
 

@@ -52,7 +52,7 @@ class Worker:
     _relay: Relay | None = None
 
     async def serve(self, executor: Executor) -> None:
-        job, result, began = self.job, None, trio.current_time()
+        job, ended, began = self.job, None, trio.current_time()
         job.run.journal.on_error = functools.partial(job.cancel, "interrupted")
 
         async def execute(spec: Any, job: Job) -> RunResult:
@@ -71,10 +71,11 @@ class Worker:
                 slots.release()
 
         try:
-            result = await job.attempt(executor, execute)
+            ended = await job.attempt(executor, execute)
         finally:
+            result = ended or job.crashed()
             with trio.CancelScope(shield=True):
-                result = await self._release(result or job.crashed())
+                result = await self._release(result)
             self._finish(result)
             if log.isEnabledFor(logging.INFO):
                 _log_end(job, trio.current_time() - began)
@@ -133,7 +134,7 @@ class Worker:
             sink.send(event)
 
     async def _take_input(self) -> bool:
-        """Screens the input before the run waits its turn, so a detached caller soon has its answer."""
+        """Screens and stores the input, which a detached caller waits for, before queueing."""
         job = self.job
         passed = await screen_input(job)
         if self.input_stored is not None:
@@ -177,7 +178,7 @@ class Worker:
 def release_idle(
     claimed: Claimed, run: StoredRun, entries: Sequence[StoredEntry], error: Failure | None
 ) -> None:
-    """Ends a run without executing it, as failed or else cancelled. Each open call gets a result."""
+    """Ends a run as failed or else cancelled, without executing it. Open calls get results."""
     progress, spent = Progress.of(each.entry for each in entries if not each.job), Cost()
     for each in entries:
         if isinstance(each.entry, events.Billed):
@@ -192,7 +193,9 @@ def release_idle(
                 closed = ToolResult(call.id, call.tool, text, is_error=True)
             case _:
                 closed = unknown_effect(call, "was interrupted")
-        claimed.claim.append(seq := seq + 1, "", run.agent, closed.type, converter.unstructure(closed))
+        claimed.claim.append(
+            seq := seq + 1, "", run.agent, closed.type, converter.unstructure(closed)
+        )
     result = attrs.evolve(
         run.result,
         status="failed" if error else "cancelled",

@@ -6,11 +6,11 @@ from typing import Any
 
 import attrs
 
-from mastrad.definitions import Definitions
 from mastrad.core.convert import Invalid, check_json, parse
 from mastrad.core.errors import suggest
 from mastrad.core.options import short_name
 from mastrad.core.problems import ConfigError, Location
+from mastrad.definitions import Definitions
 from mastrad.schedules.cron import Cron
 from mastrad.schedules.definition import Kind, ScheduleSpec
 
@@ -58,9 +58,13 @@ def check_schedule(
 
 def check_target(schedule: ScheduleSpec, definitions: Definitions) -> None:
     kind, name, location = schedule.kind, schedule.target, schedule.location
-    known = definitions.roots if kind == "agent" else [w.name for w in definitions.workflows.values()]
+    known = (
+        definitions.roots if kind == "agent" else [w.name for w in definitions.workflows.values()]
+    )
     if name not in known:
-        raise ConfigError(location, f"the project defines no {kind} {name!r}", fix=suggest(name, known))
+        raise ConfigError(
+            location, f"the project defines no {kind} {name!r}", fix=suggest(name, known)
+        )
     if schedule.thread and not definitions.roots[name].memory:
         message = f"agent {name!r} has no memory, so it keeps no threads"
         raise ConfigError(location, message, fix="Give it a memory.py, or remove `thread`.")

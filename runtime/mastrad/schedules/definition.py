@@ -48,5 +48,5 @@ class ScheduleSpec:
         return self.target if self.kind == "agent" else WORKFLOW + self.target
 
     def owned_by(self, agent: str) -> "ScheduleSpec":
-        """Gives a schedule in an agent's folder that agent's id, in its own id and as its target."""
+        """Puts an agent's id in the id and the target of a schedule in that agent's folder."""
         return attrs.evolve(self, id=agent + self.id.removeprefix(self.target), target=agent)

@@ -17,9 +17,9 @@ from typing import Any
 
 import trio
 
-from mastrad.schedules.definition import ScheduleSpec
 from mastrad.core.errors import MastradError
 from mastrad.runs.manager import Runs
+from mastrad.schedules.definition import ScheduleSpec
 from mastrad.store.runs import NewRun, Request
 from mastrad.store.schedules import ScheduleState
 from mastrad.tools.invoke import ThreadPool, UserCodeError, invoke
@@ -53,7 +53,9 @@ class Scheduler:
         await self._store.change(id, **columns)
         self._notify_changed(id)
 
-    async def serve(self, has_problems: Callable[[], bool], *, task_status: trio.TaskStatus[None]) -> None:
+    async def serve(
+        self, has_problems: Callable[[], bool], *, task_status: trio.TaskStatus[None]
+    ) -> None:
         kept: set[str] = set()
 
         async def keep(id: str) -> None:
@@ -118,9 +120,7 @@ class Scheduler:
             error = await self._try_to_fire(schedule, due, run_id)
             await store.change(schedule.id, since=now, error=error)
 
-    async def _try_to_fire(
-        self, schedule: ScheduleSpec, due: float, run_id: str
-    ) -> str | None:
+    async def _try_to_fire(self, schedule: ScheduleSpec, due: float, run_id: str) -> str | None:
         """Returns why it could not. What will pass by itself is raised, and leaves the time due."""
         try:
             if await self.fire(schedule, due, run_id):
@@ -136,7 +136,9 @@ class Scheduler:
         run_id = (await self._store.get(schedule.id)).last_run_id
         last = await self._runs.store.runs.get(run_id) if run_id else None
         if last and (status := last.result.status) in ("running", "suspended"):
-            message = f"the last run of {schedule.id!r} is {status}. Let it end, or cancel {run_id}."
+            message = (
+                f"the last run of {schedule.id!r} is {status}. Let it end, or cancel {run_id}."
+            )
             raise MastradError("schedule_busy", message)
 
     async def _call(self, schedule: ScheduleSpec, due: float) -> Any:

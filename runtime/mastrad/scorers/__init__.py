@@ -9,4 +9,6 @@ if TYPE_CHECKING:
     from mastrad.scorers.checks import check_scorers as check_scorers
     from mastrad.scorers.service import Scoring as Scoring
 
-__getattr__ = lazy_exports(__name__, {"ScorerSpec": "checks", "check_scorers": "checks", "Scoring": "service"})
+__getattr__ = lazy_exports(
+    __name__, {"ScorerSpec": "checks", "check_scorers": "checks", "Scoring": "service"}
+)

@@ -24,7 +24,9 @@ class ScorerSpec:
     judge: Judge | None = None
 
 
-def check_scorers(given: Mapping[Any, Any] | None, location: Location, check_judge: CheckJudge, problems: Problems) -> tuple[ScorerSpec, ...]:
+def check_scorers(
+    given: Mapping[Any, Any] | None, location: Location, check_judge: CheckJudge, problems: Problems
+) -> tuple[ScorerSpec, ...]:
     if given is None or not all(isinstance(key, str) and key.isprintable() for key in given):
         message = "`scorers` is neither a mapping nor a list of functions with different names"
         problems.error(location, message, fix='Write it as {"key": scorer}.')

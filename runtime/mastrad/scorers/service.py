@@ -64,7 +64,9 @@ class Scoring:
         self._kept: dict[str, list[ScoredAnswer]] = {}
 
     def actor(self) -> ChildSpec:
-        return ChildSpec("scorers", self._serve, report=lambda: {"unscored": self._unscored.total()})
+        return ChildSpec(
+            "scorers", self._serve, report=lambda: {"unscored": self._unscored.total()}
+        )
 
     def submit(self, scorers: Sequence[ScorerSpec], job: Job, result: RunResult) -> None:
         """Queues the scoring of a job's answer. What finds no room is stored as an error."""
@@ -149,7 +151,9 @@ class Scoring:
             return
         if agent.workspace and "context" in body:
             temporary = body["temporary"]
-            context.workspace = await self._workspaces.open(agent.workspace, **whose, temporary=temporary)
+            context.workspace = await self._workspaces.open(
+                agent.workspace, **whose, temporary=temporary
+            )
         self._queue(_Due(scorer, answer, pending.job))
 
     async def _serve(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -165,7 +169,9 @@ class Scoring:
                 if due.answered is not None:
                     await due.answered.wait()
                 if error := (await self._score(due.scorer, due.answer, due.job)).error:
-                    log.warning("scorer %r of %s failed: %s", due.scorer.key, due.answer.path, error)
+                    log.warning(
+                        "scorer %r of %s failed: %s", due.scorer.key, due.answer.path, error
+                    )
             finally:
                 self._unscored[run_id] -= 1
                 if not self._unscored[run_id]:

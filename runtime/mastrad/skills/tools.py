@@ -2,18 +2,17 @@
 
 import functools
 import posixpath
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import attrs
 import trio
 
-from mastrad.job.job import Job
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.problems import Location, Problems
-from mastrad.skills.checks import check_skills
+from mastrad.job.job import Job
 from mastrad.skills.definition import LOAD, MANIFEST, READ, Skillset, SkillSpec
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
 from mastrad.workspace.output import Positive, page

@@ -25,7 +25,7 @@ from mastrad.core import __version__
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
 from mastrad.store import archive
-from mastrad.store.owners import become_owner, is_alive
+from mastrad.store.owners import Owners
 from mastrad.store.schema import version_of
 
 FORMAT = 1
@@ -54,7 +54,7 @@ def back_up(home: Home, file: Path, warn: Callable[[str, str], None]) -> None:
         message = f"there is no database in {state}. Check -C and --state-dir."
         raise MastradError("store_unavailable", message)
     try:
-        with become_owner(state / "owners"), _scratch_folder(file.parent) as scratch:
+        with Owners(state / "owners").register(), _scratch_folder(file.parent) as scratch:
             with _open_folder(state) as folder:
                 fcntl.flock(folder, fcntl.LOCK_SH)  # waits for a restore, and no later one starts
             _snapshot(state / _DATABASE, scratch / _DATABASE)
@@ -225,10 +225,9 @@ def _exclusive(home: Home) -> Iterator[None]:
             message = f"a daemon, or another restore, is using {home.state}. {fix}"
             raise MastradError("already_running", message)
         fcntl.flock(folder, fcntl.LOCK_EX)
-        for owner in home.state.glob("owners/*"):
-            if is_alive(owner.parent, owner.name):
-                message = f"process {owner.name.partition('-')[0]} is using {home.state}."
-                raise MastradError("already_running", f"{message} Let it end, and restore again.")
+        for owner in Owners(home.state / "owners").others():
+            message = f"process {owner.partition('-')[0]} is using {home.state}."
+            raise MastradError("already_running", f"{message} Let it end, and restore again.")
         yield
 
 

@@ -14,7 +14,7 @@ from mastrad.store.schema import MIGRATIONS, migrate, version_of
 LOCK_TIMEOUT = 1.0  # seconds that one attempt to write waits for the lock
 OPEN_TIMEOUT = 30.0
 
-RESTORE = "Restore it from a backup, or move it and its -wal file away to start afresh."
+RESTORE = "Restore it from a backup (mastrad restore FILE), or move mastra.db* away to start anew."
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ def _ensure_exists(path: Path) -> None:
     """Creates a database with its header in place, so that an empty file always means a loss."""
     if path.exists() or Path(f"{path}-wal").exists():
         if not (path.exists() and path.stat().st_size):
-            message = f"{path} has been emptied or deleted, and its data is gone. {RESTORE}"
+            message = f"{path} is empty or missing, so its data is gone. {RESTORE}"
             raise MastradError("store_unavailable", message)
         return
     new = path.with_suffix(".new")
@@ -76,7 +76,7 @@ def _prepare(connection: sqlite3.Connection, path: Path, owners: Owners) -> None
     if version < len(MIGRATIONS):
         if others := owners.others():
             pids = ", ".join(name.partition("-")[0] for name in others)
-            message = f"{path} must be upgraded, but an older mastrad (pid {pids}) is using it."
+            message = f"{path} must be upgraded, but process {pids} is using it."
             raise MastradError("store_unavailable", f"{message} Stop that process first.")
         migrate(connection, version)
     connection.execute("PRAGMA schema_version")  # a first read, which creates the log

@@ -8,7 +8,6 @@ held lock or a full disk, keeps the units queued until it does.
 import contextlib
 import logging
 import math
-import os
 import shutil
 import sqlite3
 from collections.abc import Callable
@@ -68,7 +67,7 @@ class Database:
         self._thread = trio.CapacityLimiter(1)  # not trio's shared one, which others can exhaust
         self._read_threads = trio.CapacityLimiter(READERS)
         self._readers: list[sqlite3.Connection] = []
-        self._inodes: dict[str, int] = {}
+        self._inodes: dict[Path, int] = {}
         self._fatal: MastradError | None = None
         self._wipes: list[trio.Event] = []
         self.last_error: MastradError | None = None
@@ -123,7 +122,7 @@ class Database:
                 await self.wait(self._last)
 
     async def pause(self) -> None:
-        """Leaves the write lock free between the steps of long work, for other processes to take."""
+        """Leaves the write lock to other processes for a moment, between steps of long work."""
         await trio.sleep(PAUSE if self._owners.others() else 0)
 
     async def wipe_log(self) -> None:
@@ -140,10 +139,10 @@ class Database:
         """Returns the reason why nothing can be written, if there is one."""
         for path, inode in self._inodes.items():
             with contextlib.suppress(OSError):
-                stat = os.stat(path)
-                if stat.st_ino == inode and (stat.st_size or path.endswith("-wal")):
+                stat = path.stat()
+                if stat.st_ino == inode and (stat.st_size or path != self._path):
                     continue
-            message = f"{path} was deleted, emptied or replaced while in use. Stop mastrad."
+            message = f"{path} has been deleted, replaced or left empty. Stop mastrad."
             self._fatal = self._fatal or MastradError("store_unavailable", f"{message} {RESTORE}")
         return self._fatal or self.last_error
 
@@ -159,7 +158,7 @@ class Database:
                 connection = await self._in_thread(stack.enter_context, opening)
             except (sqlite3.Error, OSError) as error:
                 raise self._explain(error) from None
-            self._inodes = {p: os.stat(p).st_ino for p in (str(self._path), f"{self._path}-wal")}
+            self._inodes = {p: p.stat().st_ino for p in (self._path, Path(f"{self._path}-wal"))}
             self.stopping = False
             task_status.started()
             try:
@@ -198,7 +197,9 @@ class Database:
                     wiped.set()
             else:
                 self._wipes += wipes
-                self._linger.deadline = min(self._linger.deadline, trio.current_time() + RETRY_AFTER)
+                self._linger.deadline = min(
+                    self._linger.deadline, trio.current_time() + RETRY_AFTER
+                )
 
     def _finish_settled(self, units: list[Unit]) -> list[Unit]:
         """Wakes the waiters of the units that have settled or must give up. Returns the others."""
@@ -212,6 +213,7 @@ class Database:
     async def _in_thread(self, function: Callable[..., T], *args: Any) -> T:
         with trio.CancelScope(shield=True):
             return await trio.to_thread.run_sync(function, *args, limiter=self._thread)
+        raise AssertionError("nothing cancels that scope")
 
     def _attempt(self, connection: sqlite3.Connection, batch: list[Unit]) -> MastradError | None:
         """Settles as many units as it can, and returns the fault that stopped it, if any."""

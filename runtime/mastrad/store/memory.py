@@ -199,7 +199,9 @@ def _merge(pages: int, connection: sqlite3.Connection) -> bool:
     With FTS5's `usermerge` above 2, a few newer segments could hide an unfinished merge.
     """
     before = connection.total_changes
-    connection.execute("INSERT INTO passage_words (passage_words, rank) VALUES ('merge', ?)", [pages])
+    connection.execute(
+        "INSERT INTO passage_words (passage_words, rank) VALUES ('merge', ?)", [pages]
+    )
     return connection.total_changes - before > 1
 
 

@@ -198,7 +198,9 @@ class RunStore:
         def read(connection: sqlite3.Connection) -> tuple[list[tuple[str, str]], float | None]:
             rows = connection.execute(_CLAIMABLE, {"now": now}).fetchall()
             soonest = "SELECT min(wake_at) FROM runs WHERE wake_at > :now"
-            return [row[1:] for row in rows], connection.execute(soonest, {"now": now}).fetchone()[0]
+            return [row[1:] for row in rows], connection.execute(soonest, {"now": now}).fetchone()[
+                0
+            ]
 
         return await self._database.read(read)
 

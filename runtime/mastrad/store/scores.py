@@ -70,7 +70,7 @@ class ScoreStore:
         return [PendingScore(*[*key, unpack(body), tries]) for *key, body, tries in rows]
 
     def add(self, score: Score, job: str | None) -> None:
-        """Stores a score, unless its run is gone. With `job`, it replaces that job's pending one."""
+        """Stores a score, unless its run is gone. With `job`, it replaces a pending one."""
         values = {**attrs.asdict(score), "job": job, "owner": self._owners.own, "at": time.time()}
 
         def add(connection: sqlite3.Connection) -> None:

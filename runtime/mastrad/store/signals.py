@@ -32,7 +32,8 @@ class SignalStore:
         """Stores a signal, unless its run has ended."""
         sql = """INSERT INTO signals (run_id, type, answers, entry_type, entry)
             SELECT run_id, :type, :answers, :entry_type, :entry FROM runs
-            WHERE run_id = :run_id AND request IS NOT NULL AND (:type != 'watch' OR status = 'running')"""
+            WHERE run_id = :run_id AND request IS NOT NULL
+            AND (:type != 'watch' OR status = 'running')"""
         body = pack(converter.unstructure(signal.entry))
         values = {"run_id": run_id, "type": signal.type, "answers": signal.answers, "entry": body}
         values["entry_type"] = signal.entry.type if signal.entry else None
@@ -59,7 +60,7 @@ class SignalStore:
         return await self._database.query(sql, owner=self._owner)
 
     def relay(self, claim: Claim, seq: int, events: Sequence[dict[str, Any]]) -> None:
-        """Stores the events up to `seq` that are not in the journal, and takes the watch signals."""
+        """Stores the events up to `seq` that the journal lacks, and takes the watch signals."""
         values = {"run_id": claim.run_id, "seq": seq, "events": pack(events)}
 
         def write(connection: sqlite3.Connection) -> None:

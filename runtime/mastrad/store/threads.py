@@ -107,7 +107,8 @@ class ThreadStore:
             FROM threads WHERE {where(equal, "deleted_by IS NULL")}"""
         sql, values = select_page(sql, ["id"] if order == "created_at" else [order, "id"], page)
         rows = await self._database.query(sql, **values, **equal)
-        return [StoredThread(*[*row, unpack(meta) if meta else {}]) for *row, meta in rows]
+        rows = [(*row, unpack(metadata) if metadata else {}) for *row, metadata in rows]
+        return [StoredThread(*row) for row in rows]
 
     async def count(self, **equal: str | None) -> int:
         sql = f"SELECT count(*) FROM threads WHERE {where(equal, 'deleted_by IS NULL')}"
@@ -121,11 +122,13 @@ class ThreadStore:
         title: str | None,
         metadata: JsonObject | None,
     ) -> None:
-        sql = """INSERT INTO threads (thread, agent, resource, created_at, updated_at, title, metadata)
+        sql = """INSERT INTO threads
+            (thread, agent, resource, created_at, updated_at, title, metadata)
             VALUES (:thread, :agent, :resource, :at, :at, :title, :metadata)
             ON CONFLICT (thread) DO UPDATE SET title = coalesce(:title, threads.title),
                 metadata = coalesce(:metadata, threads.metadata)
-            WHERE threads.agent = :agent AND coalesce(threads.resource, '') = coalesce(:resource, '')"""
+            WHERE threads.agent = :agent
+            AND coalesce(threads.resource, '') = coalesce(:resource, '')"""
         packed = None if metadata is None else pack(metadata)
         values = {"thread": thread, "agent": agent, "resource": resource, "title": title}
         if not await self._database.execute(sql, **values, at=time.time(), metadata=packed):
@@ -140,7 +143,9 @@ class ThreadStore:
             AND r.turn <= :turn AND (r.turn, j.n) < (:turn, :n)"""
         sql, values = select_page(sql, _POSITION, page)
         rows = await self._database.query(sql, **values, thread=thread, turn=before[0], n=before[1])
-        return [StoredMessage(turn, n, run, at, _message(*said)) for turn, n, run, at, *said in rows]
+        return [
+            StoredMessage(turn, n, run, at, _message(*said)) for turn, n, run, at, *said in rows
+        ]
 
     async def message_page(self, thread: str, page: Page) -> tuple[list[StoredMessage], int]:
         """Reads a page, oldest first, and the total. A tool's result counts with its call."""
@@ -150,7 +155,9 @@ class ThreadStore:
             return await self._database.query(sql, **values, thread=thread)
 
         await self._database.flush()
-        [(total,)] = await self._database.query(f"SELECT count(*) {_WITHOUT_RESULTS}", thread=thread)
+        [(total,)] = await self._database.query(
+            f"SELECT count(*) {_WITHOUT_RESULTS}", thread=thread
+        )
         if not (chosen := await positions(page)):
             return [], total
         turn, n = min(chosen)

@@ -11,24 +11,24 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.job.delegation import delegate, tool_name
-from mastrad.job.job import Job
-from mastrad.job.run import WORKFLOW
-from mastrad.core.ids import idempotency_key
-from mastrad.workflow.values import Fingerprint
 from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import RepeatStep, ResumeValue, ToolCall, ToolStart
+from mastrad.core.ids import idempotency_key
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.options import RunOptions
 from mastrad.core.results import Waiting
 from mastrad.core.schema import Schema
 from mastrad.core.secrets import redact
+from mastrad.job.delegation import delegate, tool_name
+from mastrad.job.job import Job
+from mastrad.job.run import WORKFLOW
 from mastrad.models.retry import backoff
 from mastrad.tools.definition import Backend, ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow import values
 from mastrad.workflow.steps import Halt, StepFailed, Steps, Work
+from mastrad.workflow.values import Fingerprint
 
 SHORT_SLEEP = 5.0  # seconds; a workflow that sleeps longer is suspended
 
@@ -195,7 +195,9 @@ class WorkflowContext:
             await trio.sleep(backoff(tries))
             tries += 1
 
-    async def _each(self, calls: list[tuple[Bound, Fingerprint]], width: int, policy: _Policy) -> list[Any]:
+    async def _each(
+        self, calls: list[tuple[Bound, Fingerprint]], width: int, policy: _Policy
+    ) -> list[Any]:
         """Takes the steps side by side. After a failure none begins, and the first is raised."""
         if width < 1:
             raise MastradError("workflow_misuse", "concurrency must be 1 or more.")

@@ -2,18 +2,16 @@
 
 import functools
 import traceback
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import attrs
 
-from mastrad.job.job import Job
 from mastrad.core.convert import parse_json
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location
 from mastrad.core.results import RunResult
 from mastrad.core.secrets import redact
+from mastrad.job.job import Job
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow.context import WorkflowContext
 from mastrad.workflow.definition import WorkflowSpec

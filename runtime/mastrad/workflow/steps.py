@@ -13,11 +13,11 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.job.job import Job
-from mastrad.workflow.values import Fingerprint
 from mastrad.core.errors import MastradError, leaves
 from mastrad.core.events import HiddenResult, ResumeValue, ToolCall
 from mastrad.core.messages import ToolResult
+from mastrad.job.job import Job
+from mastrad.workflow.values import Fingerprint
 
 MAX_STEPS = 200_000
 WITHHELD = "[withheld]"

@@ -88,7 +88,7 @@ class Fingerprint:
         return Fingerprint(exact, call, self.code)
 
     def resembles(self, earlier: "Fingerprint") -> bool:
-        """Says whether the two differ only in closed-over values, or in how Python compiled them."""
+        """Says whether they differ only in closed-over values, or in the version of Python."""
         if earlier.exact == earlier.call and self.exact != self.call:
             return True  # format 1 stored the exact one alone
         same_python = earlier.code.partition("v")[0] == self.code.partition("v")[0]

@@ -17,10 +17,10 @@ from mastrad.project.stored.checks import Faults
 from mastrad.project.stored.link import join
 from mastrad.project.stored.tools import ToolCatalog
 from mastrad.project.stored.workspaces import check_confined
-from mastrad.runtime import Runtime
 from mastrad.runs.signals import cancel_suspended
-from mastrad.store.paging import ALL, Page
+from mastrad.runtime import Runtime
 from mastrad.store.agents import SavedAgent
+from mastrad.store.paging import ALL, Page
 
 MAX_SIZE = 2**20
 PAGE = 100
@@ -142,7 +142,9 @@ async def delete(runtime: Runtime, params: AgentId, sink: Sink) -> dict[str, Any
     async with runtime.workspaces.saving:
         saved = await runtime.directory.refresh()
         [record] = _records(runtime, _find(runtime, saved, id))
-        if id not in runtime.directory.written.definitions.roots and (parents := _parents(saved, id)):
+        if id not in runtime.directory.written.definitions.roots and (
+            parents := _parents(saved, id)
+        ):
             raise in_use("agent", id, parents)
         with trio.CancelScope(shield=True):
             await runtime.store.agents.delete(id)

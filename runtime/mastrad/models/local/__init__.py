@@ -39,7 +39,9 @@ class LocalModel:
 
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
         try:
-            server: Model = await self.supervisor.start(ChildSpec(f"model:{self.name}", self._run, lazy=True))
+            server: Model = await self.supervisor.start(
+                ChildSpec(f"model:{self.name}", self._run, lazy=True)
+            )
         except MastradError as error:
             raise ModelError(Recovery.FALL_BACK, error.message, code="model_unavailable") from None
         return await server.generate(request, emit)

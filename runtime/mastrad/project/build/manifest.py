@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import attrs
 
-from mastrad.agent.spec import AgentSpec, Definitions
+from mastrad.agent.spec import AgentSpec
 from mastrad.core import __version__
+from mastrad.definitions import Definitions
 from mastrad.project.build.contents import Contents
 
 MANIFEST = "manifest.json"

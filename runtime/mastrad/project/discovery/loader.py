@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from mastrad.agent.spec import AgentTree, Definitions
+from mastrad.agent.spec import AgentSpec
 from mastrad.core.home import SETTINGS, Home
 from mastrad.core.problems import ConfigError, Location, Problem, Problems
+from mastrad.definitions import AgentTree, Definitions
 from mastrad.project.discovery.agents import AgentReader
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
@@ -174,9 +175,7 @@ class Loader:
             for found in filter(
                 is_meant_as_workflow, self._importer.exports(path, export_name(path))
             ):
-                workflow = check_workflow(
-                    path.stem, found, self._base.catalogs.models, Location(path)
-                )
+                workflow = check_workflow(path.stem, found, Location(path))
                 return _Unit((workflow,), sources, problems)
         return _Unit(None, {}, problems)
 
@@ -193,4 +192,4 @@ class Loader:
 
 def _ids(trees: Mapping[Path, AgentTree]) -> dict[Path, str]:
     """Returns the id of the agent in each folder."""
-    return {path: tree[0].id for path, tree in trees.items() if not tree[0].body}
+    return {path: tree[0].id for path, tree in trees.items() if isinstance(tree[0], AgentSpec)}

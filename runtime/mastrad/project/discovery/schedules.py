@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from mastrad.agent.spec import Definitions
 from mastrad.core.convert import Invalid
 from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.definitions import Definitions
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.front_matter import read_front_matter
 from mastrad.project.discovery.importer import Importer, export_name

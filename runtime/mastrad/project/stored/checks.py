@@ -8,13 +8,13 @@ from typing import Any
 import attrs
 
 from mastrad.agent.checks import Catalogs, check_instructions
-from mastrad.models.checks import check_models
 from mastrad.agent.definition import Agent
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Fault, Invalid, converter, parse
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.memory.definition import Memory, MemorySpec
+from mastrad.models.checks import check_models
 from mastrad.project.link import check_tree
 from mastrad.project.stored.tools import ToolCatalog
 from mastrad.project.stored.workspaces import check_confined, storable
@@ -79,6 +79,7 @@ def check_stored(
     [spec] = check_tree(id, Agent(**fields, location=_LOCATION), catalogs, problems := Problems())
     if problems.errors:
         raise Invalid([((), error.message, error.fix) for error in problems.errors])
+    assert isinstance(spec, AgentSpec)
     return spec
 
 
