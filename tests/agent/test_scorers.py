@@ -191,12 +191,28 @@ async def test_scores_go_with_their_runs(open_agent, project):
     assert stored(project, "run_id") == [("kept",)]
 
 
-async def test_what_cannot_be_scored_before_the_exit_says_so(open_agent, project, monkeypatch):
-    monkeypatch.setattr(service, "WORKERS", 1)
-    project.write({"mastra.toml": project.settings + "[daemon]\ndrain_timeout = 0.05"})
-    async with open_agent(scorers={"a": trio.sleep_forever, "b": trio.sleep_forever}) as app:
-        await app.run("main", "Hi")
-    assert stored(project) == [(key, None, service._STOPPED) for key in "ab"]
+async def test_what_is_not_scored_before_the_exit_is_scored_by_the_next_process(
+    open_agent, project
+):
+    def plan(ctx, input, output):
+        return 1, f"{ctx.context['plan']} {ctx.resource} {input} {output}"
+
+    async def stuck(ctx):
+        await trio.sleep_forever()
+
+    project.write({"mastra.toml": project.settings + "[daemon]\ndrain_timeout = 0"})
+    async with open_agent(scorers={"a": stuck, "b": stuck}) as app:
+        await app.run("main", "Hi", resource="ann", context={"plan": "gold"})
+    assert stored(project) == []
+    async with open_agent(scorers={"a": plan}) as app:
+        await app.runtime.scoring.adopt(
+            {"agent:main": app.runtime.project.definitions.roots["main"]}
+        )
+        found = {each["scorer"]: each["reason"] or each["error"] for each in await settled(app)}
+    assert found == {"a": "gold ann Hi Hi", "b": "it was not scored, since the scorer is gone."}
+    assert b"gold" not in (project.root / ".mastra/mastra.db").read_bytes().replace(
+        b"gold ann", b""
+    )
 
 
 def test_a_one_shot_run_waits_for_its_scores(project):

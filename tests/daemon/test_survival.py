@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mastrad import MastradError
-from mastrad.core.events import ReasoningDelta, Start, TextDelta
+from mastrad.core.events import ReasoningDelta, TextDelta
 from mastrad.runs.events import replay
 from mastrad.runs.manager import MAX_RECOVERIES
 from tests.support import crashes
@@ -94,14 +94,19 @@ def test_watchers_attach_at_any_point_with_no_gap_or_repeat(project, provider):
     st.data(),
 )
 def test_a_replay_can_be_left_and_taken_up_at_any_event(kinds, data):
-    told = [(n, who, kind(f"{n},") if kind else Start()) for n, (who, kind) in enumerate(kinds, 1)]
-    whole = list(replay("r", told, 0, len(told)))
+    found = [
+        {
+            "seq": n,
+            "agent": who,
+            **({"type": kind.type, "text": f"{n},"} if kind else {"type": "start"}),
+        }
+        for n, (who, kind) in enumerate(kinds, 1)
+    ]
+    whole = list(replay(found, 0, len(found)))
     head = whole[: data.draw(st.integers(0, len(whole)))]
-    tail = list(replay("r", told, head[-1]["seq"] if head else 0, len(told)))
+    tail = list(replay(found, head[-1]["seq"] if head else 0, len(found)))
     assert head + tail == whole
-    assert "".join(e.get("text", "") for e in whole) == "".join(
-        getattr(e, "text", "") for *_, e in told
-    )
+    assert "".join(e.get("text", "") for e in whole) == "".join(e.get("text", "") for e in found)
 
 
 @pytest.mark.parametrize("ending", ["kill", "stop"])

@@ -246,7 +246,7 @@ def test_a_file_that_changes_size_as_it_is_read_spoils_no_other(project, size):
 
 def test_a_killed_backup_harms_no_earlier_one_and_the_next_clears_up(home, project, file):
     file.write_text("earlier")
-    assert signalled(project, signal.SIGKILL, 1, "os.rename", "backup", file).wait() == -9
+    assert signalled(project, signal.SIGKILL, 2, "os.rename", "backup", file).wait() == -9
     (scratch,) = set(file.parent.iterdir()) - {file}
     assert (file.read_text(), stat.S_IMODE(scratch.stat().st_mode)) == ("earlier", 0o700)
     save(home, file)

@@ -3,10 +3,15 @@ import contextlib
 import sqlite3
 
 import pytest
+import trio
 
-from mastrad import Agent, Mastra, MastradError
+from mastrad import Agent, Mastra, MastradError, Memory
 from mastrad.core.messages import Message, Reply, ToolResult
-from mastrad.store.connection import connect
+from mastrad.store import memory, runs
+from mastrad.store.connection import open_writer
+from mastrad.store.owners import Owners
+from mastrad.store.schema import MIGRATIONS
+from tests.support.project import agent, eventually
 from tests.support.provider import call
 
 
@@ -35,25 +40,101 @@ async def test_a_run_is_a_log_and_a_tools_start_is_on_disk_before_it_runs(
 
 async def test_commits_reach_the_disk_and_only_the_owner_can_read_them(open_agent, project):
     async with open_agent() as app:
-        assert await app.runtime.store.database.read("PRAGMA synchronous") == [(2,)]
+        level = app.runtime.store.database.transact(lambda db: [*db.execute("PRAGMA synchronous")])
+        assert await level == [(2,)]
     assert (project.root / ".mastra").stat().st_mode & 0o777 == 0o700
     assert (project.root / ".mastra/mastra.db").stat().st_mode & 0o777 == 0o600
 
 
-async def test_a_result_that_cannot_be_stored_is_a_failure_and_leaves_no_hole(
-    open_agent, project, monkeypatch
+async def test_under_a_held_lock_reads_answer_requests_time_out_and_runs_wait(
+    open_agent, project, provider, monkeypatch
 ):
     monkeypatch.setattr("mastrad.store.connection.LOCK_TIMEOUT", 0.01)
+    monkeypatch.setattr("mastrad.store.database.REQUEST_TIMEOUT", 0.05)
     async with open_agent() as app:
+        earlier = await app.run("main", "Hi")
         with database(project) as other:
             other.execute("BEGIN IMMEDIATE")
-            failed = await app.run("main", "Hi")
+            stream = app.stream("main", "Waits")
+            run_id = (await anext(stream)).run_id
             with pytest.raises(MastradError, match="Another program holds its lock"):
-                await app.run("main", "Hi")
-        assert (failed.status, failed.error.code) == ("failed", "store_unavailable")
-        assert (await app.call("runs.get", run_id=failed.run_id))["status"] == "failed"
-        assert len(await app.runtime.store.runs.entries(failed.run_id)) == 5
-        assert (await app.run("main", "Hi")).status == "completed"
+                await app.run("main", "Hi", run_id="refused")
+            assert [run["run_id"] for run in await app.call("runs.list")] == [earlier.run_id]
+            assert "store" in (await app.call("daemon.status"))["not_ready"][0]
+        assert [event async for event in stream][-1].status == "completed"
+        assert [run["run_id"] for run in await app.call("runs.list")] == [run_id, earlier.run_id]
+        assert (await app.call("daemon.status"))["ready"]
+
+
+async def test_a_unit_that_fails_takes_no_other_in_its_batch(open_agent):
+    async def save(number):
+        error = "\ud800" if number % 7 == 3 else "fine"
+        with contextlib.suppress(MastradError):
+            await store.schedules.change(f"{number:02}", error=error)
+
+    async with open_agent() as app:
+        store = app.runtime.store
+        async with trio.open_nursery() as nursery:
+            for number in range(20):
+                nursery.start_soon(save, number)
+        assert sorted(await store.schedules.all()) == [f"{n:02}" for n in range(20) if n % 7 != 3]
+        assert (await app.call("daemon.status"))["ready"]
+
+
+async def test_a_run_whose_write_fails_leaves_no_hole_and_starts_no_tool(open_agent, provider):
+    paid = []
+
+    def pay() -> None:
+        """Pays."""
+        paid.append(1)
+
+    async def spoil(ctx):
+        app.runtime.runs.workers[ctx.run_id].job.run.journal.defer(lambda _: 1 / 0)
+        return "Pay."
+
+    provider.script(call("pay"))
+    async with open_agent(tools=[pay], instructions=spoil) as app:
+        result = await app.run("main", "Hi")
+        assert (result.error.code, paid) == ("store_unavailable", [])
+        assert (await app.call("runs.get", run_id=result.run_id))["status"] == "failed"
+        kept = [each.n for each in await app.runtime.store.runs.entries(result.run_id)]
+    assert kept == list(range(1, len(kept) + 1))
+
+
+async def test_a_deletion_that_was_cut_short_is_finished_by_the_next_process(
+    open_agent, project, monkeypatch
+):
+    async def dies(*_, **__):
+        raise MastradError("store_unavailable", "as if killed")
+
+    monkeypatch.setattr(runs, "DELETE_ROWS", 5)
+    monkeypatch.setattr(memory, "BATCH", 1)
+    async with open_agent(memory=Memory(recall=True)) as app:
+        for thread, text in *[("gone", "zanzibar")] * 3, *[("kept", "tea")] * 2:
+            await app.run("main", text, thread=thread, resource="ann")
+        with monkeypatch.context() as patch, pytest.raises(MastradError):
+            patch.setattr(memory.MemoryStore, "delete_thread", dies)
+            await app.call("threads.delete", thread="gone")
+        app.runtime.runs.recovers = False
+        assert [each["thread"] for each in (await app.call("threads.list"))["threads"]] == ["kept"]
+        with pytest.raises(MastradError, match="being deleted"):
+            await app.run("main", "Hi", thread="gone", resource="ann")
+    project.write(agent(extra="memory=Memory()")).serve()
+    files = list((project.root / ".mastra").glob("mastra.db*"))
+    eventually(lambda: not any(b"zanzibar" in file.read_bytes() for file in files))
+    with database(project) as other:
+        other.execute(
+            "INSERT INTO passage_words (passage_words, rank) VALUES ('integrity-check', 1)"
+        )
+        assert other.execute("SELECT DISTINCT thread FROM passages").fetchall() == [("kept",)]
+
+
+def test_an_upgrade_waits_for_the_processes_of_the_older_format(tmp_path):
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "mastra.db")) as old:
+        old.executescript(f"{MIGRATIONS[0]}; PRAGMA user_version = 1")
+    with Owners(tmp_path / "owners").register(), pytest.raises(MastradError, match="Stop that"):
+        open_and_read(path, "user_version")
+    assert open_and_read(path, "user_version") == len(MIGRATIONS)
 
 
 @pytest.mark.parametrize("kind", ["newer", "damaged"])
@@ -85,9 +166,14 @@ async def test_runs_are_listed_newest_first_in_pages(open_agent):
         assert await listed(resource="user1", agent="main", status="completed") == ["r3", "r1"]
 
 
+def open_and_read(path, pragma):
+    with open_writer(path, Owners(path.parent / "owners")) as connection:
+        return connection.execute(f"PRAGMA {pragma}").fetchone()[0]
+
+
 def test_many_may_open_a_new_database_at_once(tmp_path):
-    paths = [tmp_path / f"{number}.db" for number in range(30) for _ in range(6)]
+    for number in range(30):
+        (tmp_path / str(number)).mkdir()
+    paths = [tmp_path / f"{number}/mastra.db" for number in range(30) for _ in range(6)]
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
-        for connection in pool.map(connect, paths):
-            with contextlib.closing(connection):
-                assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        assert set(pool.map(open_and_read, paths, ["journal_mode"] * len(paths))) == {"wal"}

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from mastrad import Agent, Mastra, MastradError, Processor, StepFailed, tool
-from mastrad.workflow import context, steps
+from mastrad.workflow import context, steps, values
 from tests.support.project import agent, eventually
 from tests.support.provider import call
 
@@ -196,6 +196,35 @@ async def test_a_step_is_known_by_what_it_closes_over(run, resume):
     first = await run(flow)
     users.reverse()
     assert (await resume(flow, first))["error"]["code"] == "workflow_changed"
+
+
+async def test_a_step_that_has_moved_to_a_new_place_does_not_run_again(run, resume):
+    users = ["ann"]
+
+    async def flow(ctx, input):
+        for user in users:
+            await ctx.step(lambda: user and ctx.suspend())  # noqa: B023
+
+    first = await run(flow)
+    users.insert(0, "bob")
+    assert "has moved to step 2" in (await resume(flow, first))["error"]["message"]
+
+
+async def test_a_lambda_resumes_on_a_python_that_compiles_it_otherwise(run, resume, monkeypatch):
+    def flow_of(function):
+        async def flow(ctx, input):
+            return [await ctx.step(function), await ctx.suspend()]
+
+        return flow
+
+    def one():
+        return lambda: double(1)
+
+    compiled = one()
+    compiled.__code__ = compiled.__code__.replace(co_consts=(*compiled.__code__.co_consts, None))
+    first = await run(flow_of(one()))
+    monkeypatch.setattr(values, "_PYTHON", "399")
+    assert (await resume(flow_of(compiled), first))["object"] == [2, None]
 
 
 async def test_a_retry_never_repeats_a_finished_step(run, resume, monkeypatch):
@@ -423,7 +452,7 @@ COUNTING = """
 
     async def count(ctx, input):
         await ctx.step(note, "one")
-        await ctx.step(note, "two")
+        await ctx.step(note, "two", idempotent=True)
         await ctx.sleep(5.3)
         await ctx.step(note, "three")
 """

@@ -19,7 +19,9 @@ from mastrad.workflow.definition import WorkflowSpec
 Spec = TypeVar("Spec", bound=RootSpec)
 
 
-def check_tree(key: str, root: Agent, catalogs: Catalogs, problems: Problems) -> AgentTree:
+def check_tree(
+    key: str, root: Agent, catalogs: Catalogs, problems: Problems
+) -> tuple[AgentSpec, ...]:
     """Checks an agent and its sub-agents. `key` is its id, unless it has one of its own."""
     made = {root: check_agent(root, key, None, catalogs, problems)}
     unlinked = collections.deque(made.values())

@@ -186,7 +186,7 @@ class Loader:
         tree = check_tree(path.name, agent, self._base.catalogs, problems)
         sources = reader.sources | {path: [(agent.workspace, agent.skills) for agent in tree]}
         if old and old.tree and old.sources == sources and not problems.errors:
-            tree = old.tree
+            return _Unit(old.tree, sources, problems)
         return _Unit(tree, sources, problems)
 
 

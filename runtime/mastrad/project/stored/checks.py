@@ -79,7 +79,6 @@ def check_stored(
     [spec] = check_tree(id, Agent(**fields, location=_LOCATION), catalogs, problems := Problems())
     if problems.errors:
         raise Invalid([((), error.message, error.fix) for error in problems.errors])
-    assert isinstance(spec, AgentSpec)
     return spec
 
 
