@@ -1,7 +1,6 @@
-"""The one converter between plain data and frozen values. It never coerces."""
+"""Converts between plain data and frozen values. Input is checked, and never coerced."""
 
 import base64
-import contextvars
 import math
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,7 +25,8 @@ MAX_DEPTH = 64
 MAX_FAULTS = 100
 
 converter = cattrs.Converter()
-_tolerant = contextvars.ContextVar("tolerant", default=False)
+loader = cattrs.Converter(detailed_validation=False)  # for `load`, which checks no value
+_MAP = (dict, Mapping)  # `dict` first, since it is much quicker to test for
 _packer = msgpack.Packer(default=str, unicode_errors="replace")
 
 
@@ -68,11 +68,7 @@ def parse(cls: type[T], data: object) -> T:
 
 def load(cls: type[T], data: object) -> T:
     """Reads what mastrad wrote, ignoring any fields and choices that a later version added."""
-    token = _tolerant.set(True)
-    try:
-        return parse(cls, data)
-    finally:
-        _tolerant.reset(token)
+    return loader.structure(data, cls)
 
 
 def parse_json(text: str) -> Any:
@@ -101,7 +97,7 @@ def expected(what: str, value: object) -> ValueError:
 def check_json(value: object, depth: int = 0) -> None:
     if depth > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, Mapping):
+    if isinstance(value, _MAP):
         for key, item in value.items():
             _string(key, str)
             check_json(item, depth + 1)
@@ -116,9 +112,11 @@ def text_or(other: Any) -> None:
     """Registers the union `str | other`, with or without `None`."""
 
     def structure(value: object, cls: Any) -> Any:
+        if isinstance(value, str):
+            return _string(value, str)
         if value is None and cls == str | other | None:
             return None
-        return converter.structure(value, str if isinstance(value, str) else other)
+        return converter.structure(value, other)
 
     converter.register_structure_hook_func(
         lambda cls: cls in (str | other, str | other | None),
@@ -196,10 +194,15 @@ def _json_object(value: Mapping[str, Any], _: Any) -> dict[str, Any]:
     return dict(value)
 
 
-def _literal(value: object, cls: Any) -> object:
-    if value not in (choices := typing.get_args(cls)) and not _tolerant.get():
-        raise ValueError(f"expected one of: {', '.join(choices)}")
-    return value
+def _literal(cls: Any) -> Hook:
+    choices = typing.get_args(cls)
+
+    def structure(value: object, _: Any) -> object:
+        if value not in choices:
+            raise ValueError(f"expected one of: {', '.join(choices)}")
+        return value
+
+    return structure
 
 
 def _tuple(cls: Any) -> Hook:
@@ -213,12 +216,14 @@ def _record(cls: Any) -> Hook:
     hook = converter.gen_structure_attrs_fromdict(cls)
     known = {field.name for field in attrs.fields(cls)}
 
-    def structure(value: Mapping[str, Any], cls: Any) -> Any:
-        if not known.issuperset(value) and not _tolerant.get():
+    def structure(value: object, cls: Any) -> Any:
+        if not isinstance(value, _MAP):
+            raise expected("a map", value)
+        if not known.issuperset(value):
             raise _UnknownKeys(value.keys() - known, known)
         return hook(value, cls)
 
-    return _only(Mapping, "a map", structure)
+    return structure
 
 
 def _has_origin(origin: object) -> Callable[[Any], bool]:
@@ -230,15 +235,18 @@ converter.register_structure_hook(int, _integer)
 converter.register_structure_hook(float, _number)
 converter.register_structure_hook(bool, _only(bool, "true or false", lambda value, _: value))
 converter.register_structure_hook(bytes, _only(bytes | str, "bytes or base64", _binary))
-converter.register_structure_hook(JsonObject, _only(Mapping, "a map", _json_object))
+converter.register_structure_hook(JsonObject, _only(_MAP, "a map", _json_object))
 converter.register_unstructure_hook(JsonObject, lambda value: value)
-converter.register_structure_hook_func(_has_origin(Literal), _literal)
+converter.register_structure_hook_factory(_has_origin(Literal), _literal)
 converter.register_structure_hook_factory(_has_origin(tuple), _tuple)
 converter.register_structure_hook_factory(
     _has_origin(dict),
-    lambda cls: _only(Mapping, "a map", mapping_structure_factory(cls, converter)),
+    lambda cls: _only(_MAP, "a map", mapping_structure_factory(cls, converter)),
 )
 converter.register_structure_hook_factory(attrs.has, _record)
 converter.register_unstructure_hook_factory(
     _has_origin(tuple), lambda cls: converter.gen_unstructure_iterable(cls, unstructure_to=list)
 )
+loader.register_structure_hook(bytes, _binary)
+loader.register_structure_hook_func(_has_origin(Literal), lambda value, _: value)
+loader.register_structure_hook(JsonObject, lambda value, _: value)

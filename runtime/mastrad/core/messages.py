@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 import attrs
 import msgspec
 
-from mastrad.core.convert import JsonObject, converter, text_or
+from mastrad.core.convert import JsonObject, converter, loader, text_or
 
 Ending = Literal["stop", "length", "refusal", "interrupted"]
 UNKNOWN_EFFECT = "Its effect is unknown: it may have done all, some or none of its work."
@@ -151,5 +151,9 @@ def _plain_result(entry: ToolResult) -> dict[str, Any]:
 
 
 converter.register_unstructure_hook(ToolResult, _plain_result)
+loader.register_structure_hook(
+    str | tuple[Part, ...],
+    lambda value, _: value if isinstance(value, str) else loader.structure(value, tuple[Part, ...]),
+)
 text_or(tuple[Part, ...])
 text_or(tuple[Message, ...])

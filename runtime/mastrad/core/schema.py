@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from mastrad.core.convert import Invalid, check_json, converter, expected
+from mastrad.core.convert import Invalid, check_json, converter, expected, loader
 from mastrad.core.errors import describe
 
 if TYPE_CHECKING:
@@ -135,5 +135,6 @@ def _build_custom(cls: Any, value: Any) -> Any:
     return cls(value) if issubclass(cls, PurePath) else cls.model_validate(value)
 
 
-converter.register_structure_hook(Schema, lambda source, _: Schema.of(source))
-converter.register_unstructure_hook(Schema, lambda shape: shape.schema)
+for each in converter, loader:
+    each.register_structure_hook(Schema, lambda source, _: Schema.of(source))
+converter.register_unstructure_hook(Schema, lambda schema: schema.schema)

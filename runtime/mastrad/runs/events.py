@@ -92,11 +92,10 @@ class Relay:
     _until: float = 0
     _renewed: bool = False
 
-    def __attrs_post_init__(self) -> None:
-        self._buffer.events.extend(self._publisher.unstored())
-        self._publisher.sinks.append((self._buffer, 0))
-
     def renew(self) -> None:
+        if (self._buffer, 0) not in self._publisher.sinks:
+            self._buffer.events.extend(self._publisher.unstored())
+            self._publisher.sinks.append((self._buffer, 0))
         self._until, self._renewed = time.monotonic() + RELAY_LEASE, True
 
     def flush(self, claim: Claim) -> bool:
@@ -106,6 +105,7 @@ class Relay:
             self._store.signals.relay(claim, self._publisher.seq, deltas)
             self._buffer.events.clear()
             self._renewed = False
-        if expired := time.monotonic() > self._until:
-            self._publisher.sinks.remove((self._buffer, 0))
-        return not expired
+        if time.monotonic() < self._until:
+            return True
+        self._publisher.sinks[:] = [s for s in self._publisher.sinks if s[0] is not self._buffer]
+        return False

@@ -92,9 +92,8 @@ class Runs:
         if new.run_id not in self.workers:
             definitions = self.directory.definitions
             screened = definitions.runnables[new.agent].hooks.screens_input
-            wait = not fresh or bool(new.thread) or new.detached
             with self._admit():
-                claimed = await self.store.runs.create(new, () if screened else input, wait=wait)
+                claimed = await self.store.runs.create(new, () if screened else input, fresh=fresh)
             if claimed:
                 worker = self._launch(claimed, new, definitions, input, {}, screened)
                 return await self.follow(worker, sink, detach=new.detached)

@@ -124,7 +124,8 @@ async def _send_answer(
         elif worker := await runs.resume(run, detach=following.detach, limited=False):
             return await runs.follow(worker, following.sink, detach=following.detach)
         before, run = run, await runs.stored(run_id)
-        if all(each.answers != waiting.n for each in (await signals.unread(run_id)).values()):
+        unread = (await signals.unread(run_id)).values()
+        if not run.is_open or all(each.answers != waiting.n for each in unread):
             return await _join(runs, await runs.stored(run_id), following, before.seq)
 
 

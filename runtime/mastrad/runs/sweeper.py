@@ -60,6 +60,7 @@ class Sweeper:
         if runs.closed:
             return
         await store.runs.mark_crashed()
+        await store.signals.delete_stale()
         found, self._next_wake = await store.runs.claimable(time.time())
         self._warned &= {run_id for run_id, _ in found}
         last_chance: list[StoredRun] = []

@@ -114,9 +114,7 @@ class Worker:
         if renew:
             self._relay = self._relay or Relay(self._manager.store, run.events)
             self._relay.renew()
-        if self._relay and (run.journal.released or not self._relay.flush(run.journal)):
-            self._relay = None
-        return self._relay is not None
+        return bool(self._relay and not run.journal.released and self._relay.flush(run.journal))
 
     async def _catch_up(self, sink: Sink, after: int) -> None:
         """Replays what the sink has missed. New events wait, so there is no gap and no repeat."""
@@ -163,6 +161,8 @@ class Worker:
 
     def _queue_release(self, result: RunResult) -> None:
         run = self.job.run
+        if self._relay:
+            self._manager.store.signals.end_relay(run.journal)
         run.journal.release(result, run.events.seq + len(events.ending(result)))
 
     def _finish(self, result: RunResult) -> None:

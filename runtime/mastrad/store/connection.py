@@ -2,9 +2,12 @@
 
 import contextlib
 import fcntl
+import functools
 import os
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 from pathlib import Path
 
 from mastrad.core.errors import MastradError
@@ -15,6 +18,25 @@ LOCK_TIMEOUT = 1.0  # seconds that one attempt to write waits for the lock
 OPEN_TIMEOUT = 30.0
 
 RESTORE = "Restore it from a backup (mastrad restore FILE), or move mastra.db* away to start anew."
+
+
+class _Connection(sqlite3.Connection):
+    """Binds `:name` parameters by position, since `sqlite3` drops the GIL for each named one."""
+
+    def execute(self, sql: str, values: Any = (), /) -> sqlite3.Cursor:
+        if not isinstance(values, dict):
+            return super().execute(sql, values)
+        sql, names = _positional(sql)
+        return super().execute(sql, [values[name] for name in names])
+
+    def executemany(self, sql: str, rows: Iterable[Any], /) -> sqlite3.Cursor:
+        sql, names = _positional(sql)
+        return super().executemany(sql, ([row[name] for name in names] for row in rows))
+
+
+@functools.lru_cache(256)
+def _positional(sql: str) -> tuple[str, list[str]]:
+    return re.sub(r":\w+", "?", sql), re.findall(r":(\w+)", sql)
 
 
 @contextlib.contextmanager
@@ -37,7 +59,7 @@ def open_writer(path: Path, owners: Owners) -> Iterator[sqlite3.Connection]:
 def connect(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(
-        uri, OPEN_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+        uri, OPEN_TIMEOUT, factory=_Connection, isolation_level=None, check_same_thread=False, uri=True
     )
 
 

@@ -18,20 +18,15 @@ from mastrad.store.database import Database, Operation, Unit
 
 _ENTRY_TYPES = {cls.type: cls for cls in typing.get_args(Entry)}
 
-# Entries are keyed by their run and `n`, so a batch may be sent twice.
-_APPEND = """INSERT INTO journal (run_id, n, seq, job, agent, at, type, body, marks)
-    VALUES (:run_id, :n, :seq, :job, :agent, :at, :type, :body, :marks) ON CONFLICT DO NOTHING"""
+_APPEND = "INSERT INTO journal (run_id, n, seq, job, agent, at, type, marks, body) VALUES"
 _OURS = "WHERE run_id = :run_id AND epoch = :epoch AND owner = :owner"
 _FENCE = f"UPDATE runs SET spent = coalesce(:spent, spent) {_OURS}"
 # The request goes once the run cannot go on, since its context may hold tokens.
 _RELEASE = f"""UPDATE runs SET epoch = epoch + 1, status = :status, seq = :seq, result = :result,
     finished_at = :finished_at, wake_at = :wake_at, spent = NULL,
     request = CASE WHEN :resumable THEN request END {_OURS}"""
-_CLEAN_UP = (
-    "DELETE FROM signals WHERE run_id = :run_id AND (type = 'watch' OR NOT :resumable)",
-    "DELETE FROM relayed WHERE run_id = :run_id",
-)
 
+Row = tuple[Any, ...]
 Marks = Sequence[tuple[int, int]]
 """The `seq` and the length of each delta of a reply. Reasoning has a negative length."""
 
@@ -66,27 +61,21 @@ def read_entries(rows: Iterable[Any]) -> list[StoredEntry]:
 
 def entry_row(
     run_id: str, n: int, seq: int, job: str, agent: str, kind: str, body: object, marks: Marks = ()
-) -> dict[str, Any]:
-    return {
-        "run_id": run_id,
-        "n": n,
-        "seq": seq,
-        "job": job,
-        "agent": agent,
-        "at": time.time(),
-        "type": kind,
-        "body": pack(body),
-        "marks": pack(marks) if marks else None,
-    }
+) -> Row:
+    return run_id, n, seq, job, agent, time.time(), kind, pack(marks) if marks else None, pack(body)
 
 
-def insert_entries(connection: sqlite3.Connection, rows: Sequence[dict[str, Any]]) -> None:
-    connection.executemany(_APPEND, rows)
+def insert_entries(connection: sqlite3.Connection, rows: Sequence[Row]) -> None:
+    """Inserts many to a statement. Entries are keyed by run and `n`, so may be sent twice."""
+    for start in range(0, len(rows), 16):
+        places = ", ".join(["(?, ?, ?, ?, ?, ?, ?, ?, ?)"] * len(some := rows[start : start + 16]))
+        values = [value for row in some for value in row]
+        connection.execute(f"{_APPEND} {places} ON CONFLICT DO NOTHING", values)
 
 
 @attrs.define
 class _Writes:
-    entries: list[dict[str, Any]] = attrs.Factory(list)
+    entries: list[Row] = attrs.Factory(list)
     operations: list[Operation[Any]] = attrs.Factory(list)
     spent: bytes | None = None
     release: dict[str, Any] | None = None
@@ -118,7 +107,7 @@ class Claim:
     ) -> None:
         self._n += 1
         row = entry_row(self.run_id, self._n, seq, job, agent, kind, body, marks)
-        self._open(len(row["body"])).entries.append(row)
+        self._open(len(row[-1])).entries.append(row)
 
     def append_input(self, agent: str, input: Sequence[Message], size: int = 0) -> None:
         self._open(size)
@@ -177,9 +166,6 @@ class Claim:
         insert_entries(connection, writes.entries)
         for operation in writes.operations:
             operation(connection)
-        if writes.release and not self._insert:  # else no other process has known of the run
-            for sql in _CLEAN_UP:
-                connection.execute(sql, values)
 
     def _done(self, writes: _Writes, unit: Unit) -> None:
         if writes.dropped:

@@ -21,7 +21,7 @@ MAX_PASSAGES = 40  # of one message
 CATCH_UP = 500  # turns, or passages to embed, in one run
 MAX_VECTORS = 10_000
 BATCH = 100  # passages written or deleted in one transaction
-MERGE_PAGES = 50  # of the word index, rewritten in one transaction
+MERGE_PAGES = 20  # of the word index, rewritten in one transaction
 
 _NOTE = "scope = :scope AND name = :name AND agent = :agent"
 _SAVE_NOTE = """INSERT INTO notes VALUES (:scope, :name, :agent, :body)
@@ -52,7 +52,9 @@ class MemoryStore:
                 RETURNING id, shelf, text"""
             rows = connection.execute(sql, {"thread": thread}).fetchall()
             sql = "INSERT INTO passage_words (passage_words, rowid, shelf, text) VALUES"
-            connection.executemany(f"{sql} ('delete', ?, ?, ?)", rows)
+            for id, shelf, text in rows:
+                row = {"id": id, "shelf": shelf, "text": text}
+                connection.execute(f"{sql} ('delete', :id, :shelf, :text)", row)
             return len(rows)
 
         sql = "DELETE FROM notes WHERE scope = 'thread' AND name = :thread"
@@ -199,9 +201,7 @@ def _merge(pages: int, connection: sqlite3.Connection) -> bool:
     With FTS5's `usermerge` above 2, a few newer segments could hide an unfinished merge.
     """
     before = connection.total_changes
-    connection.execute(
-        "INSERT INTO passage_words (passage_words, rank) VALUES ('merge', ?)", [pages]
-    )
+    connection.execute(f"INSERT INTO passage_words (passage_words, rank) VALUES ('merge', {pages})")
     return connection.total_changes - before > 1
 
 

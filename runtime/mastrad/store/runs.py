@@ -24,6 +24,7 @@ DELETE_ROWS = 500  # in one transaction, so that other writes do not wait long
 
 _RUNS = """SELECT run_id, status, result, spent, id, agent, resource, thread, turn, detached,
     recoveries, started_at, finished_at, owner, epoch, seq, request FROM runs"""
+_NEW_RUN = "run_id", "agent", "resource", "thread", "detached"
 _OPEN_TURNS = "thread = :thread AND request IS NOT NULL AND turn < :turn"
 _INSERT = """INSERT INTO runs
     (run_id, agent, resource, thread, turn, detached, owner, status, started_at, request) VALUES
@@ -40,7 +41,7 @@ _CLAIM = """UPDATE runs SET epoch = epoch + 1, owner = :owner, status = 'running
 _CLAIMABLE = """SELECT id, run_id, agent FROM runs WHERE status = 'interrupted' AND detached
     UNION SELECT id, run_id, agent FROM runs WHERE wake_at <= :now
     UNION SELECT r.id, run_id, agent FROM signals CROSS JOIN runs r USING (run_id)
-        WHERE status != 'running' AND type != 'watch'
+        WHERE status != 'running' AND request IS NOT NULL AND type != 'watch'
     ORDER BY id"""
 
 
@@ -108,16 +109,17 @@ class RunStore:
     def __init__(self, database: Database, owners: Owners) -> None:
         self._database, self._owners = database, owners
 
-    async def create(self, run: NewRun, input: Sequence[Message], *, wait: bool) -> Claimed | None:
+    async def create(self, run: NewRun, input: Sequence[Message], *, fresh: bool) -> Claimed | None:
         """Stores a run, claimed by this process. Returns `None` if its id is taken.
 
-        Without `wait`, which is for a fresh id and no thread, it is stored with its first entries.
+        A `fresh` id is unused. If nothing else could refuse the run, and its caller will wait for
+        it, it is stored along with its first entries.
         """
-        row = attrs.asdict(run, recurse=False)
+        row = {key: getattr(run, key) for key in _NEW_RUN}
         row.update(owner=self._owners.own, turn=None, at=time.time())
         row["request"] = pack(converter.unstructure(run.request))
         claim = functools.partial(Claim, self._database, run.run_id, self._owners.own, 1)
-        if not (wait or self._database.last_error):
+        if fresh and not (run.thread or run.detached or self._database.last_error):
             made = claim(0, lambda connection: connection.execute(_INSERT, row))
             made.append_input(run.agent, input, len(row["request"]))
             return Claimed(made)
@@ -127,14 +129,15 @@ class RunStore:
         ]
 
         def create(connection: sqlite3.Connection) -> tuple[int, bool] | None:
-            if connection.execute("SELECT 1 FROM runs WHERE run_id = :run_id", row).fetchone():
+            taken = "SELECT 1 FROM runs WHERE run_id = :run_id"
+            if not fresh and connection.execute(taken, row).fetchone():
                 return None
             turn, queued = _next_turn(connection, row) if run.thread else (0, False)
             connection.execute(_INSERT, row | {"turn": turn or None})
             insert_entries(connection, entries)
             return turn, queued
 
-        size = len(row["request"]) + sum(len(entry["body"]) for entry in entries)
+        size = len(row["request"]) + sum(len(entry[-1]) for entry in entries)
         created = await self._database.transact(create, size)
         return Claimed(claim(len(entries)), 0, *created) if created else None
 

@@ -29,11 +29,9 @@ class SignalStore:
     _owner: str
 
     async def send(self, run_id: str, signal: Signal) -> None:
-        """Stores a signal, unless its run has ended."""
+        """Stores a signal, unless its run has been deleted."""
         sql = """INSERT INTO signals (run_id, type, answers, entry_type, entry)
-            SELECT run_id, :type, :answers, :entry_type, :entry FROM runs
-            WHERE run_id = :run_id AND request IS NOT NULL
-            AND (:type != 'watch' OR status = 'running')"""
+            SELECT run_id, :type, :answers, :entry_type, :entry FROM runs WHERE run_id = :run_id"""
         body = pack(converter.unstructure(signal.entry))
         values = {"run_id": run_id, "type": signal.type, "answers": signal.answers, "entry": body}
         values["entry_type"] = signal.entry.type if signal.entry else None
@@ -59,6 +57,13 @@ class SignalStore:
             WHERE type != 'answer' AND owner = :owner AND status = 'running'"""
         return await self._database.query(sql, owner=self._owner)
 
+    async def delete_stale(self) -> None:
+        """Deletes the signals that came too late for their worker, and that no other can use."""
+        sql = """SELECT signals.id FROM signals CROSS JOIN runs USING (run_id)
+            WHERE request IS NULL OR (type = 'watch' AND status != 'running')"""
+        if await self._database.query(sql):
+            await self._database.execute(f"DELETE FROM signals WHERE id IN ({sql})")
+
     def relay(self, claim: Claim, seq: int, events: Sequence[dict[str, Any]]) -> None:
         """Stores the events up to `seq` that the journal lacks, and takes the watch signals."""
         values = {"run_id": claim.run_id, "seq": seq, "events": pack(events)}
@@ -71,6 +76,10 @@ class SignalStore:
             connection.execute(sql, values)
 
         claim.defer(write)
+
+    def end_relay(self, claim: Claim) -> None:
+        sql = "DELETE FROM relayed WHERE run_id = :run_id"
+        claim.defer(lambda connection: connection.execute(sql, {"run_id": claim.run_id}))
 
     async def relayed(self, run_id: str, after: int) -> list[dict[str, Any]]:
         sql = "SELECT events FROM relayed WHERE run_id = :run_id AND seq > :after ORDER BY seq"

@@ -84,7 +84,7 @@ class ThreadStore:
                 rows += turn
             return summary, rows
 
-        summary, rows = await self._database.read(read)
+        summary, rows = await self._database.read_in_batch(read)
         return summary, [
             Turn(number, run_id, status, [_message(*row[3:]) for row in group])
             for (number, run_id, status), group in itertools.groupby(

@@ -6,7 +6,7 @@ import attrs
 
 from mastrad.api.editor.refusals import exists, in_use
 from mastrad.api.table import NoParams, method
-from mastrad.core.convert import JsonObject, converter, load
+from mastrad.core.convert import JsonObject, converter, parse
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
@@ -140,7 +140,7 @@ async def _record(service: Workspaces, id: str) -> dict[str, Any]:
     if resolved := service.catalog.stored.get(id):
         spec = resolved.spec
     elif saved := await service.store.get(id):
-        spec = load(WorkspaceSpec, saved.body)
+        spec = parse(WorkspaceSpec, saved.body)
         facts |= {"source": "database", "created_at": saved.created_at}
         facts["updated_at"] = saved.updated_at
     else:
