@@ -7,8 +7,8 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator
-from typing import Any
 from pathlib import Path
+from typing import Any
 
 from mastrad.core.errors import MastradError
 from mastrad.store.owners import Owners
@@ -59,7 +59,12 @@ def open_writer(path: Path, owners: Owners) -> Iterator[sqlite3.Connection]:
 def connect(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(
-        uri, OPEN_TIMEOUT, factory=_Connection, isolation_level=None, check_same_thread=False, uri=True
+        uri,
+        OPEN_TIMEOUT,
+        factory=_Connection,
+        isolation_level=None,
+        check_same_thread=False,
+        uri=True,
     )
 
 
@@ -101,5 +106,7 @@ def _prepare(connection: sqlite3.Connection, path: Path, owners: Owners) -> None
             message = f"{path} must be upgraded, but process {pids} is using it."
             raise MastradError("store_unavailable", f"{message} Stop that process first.")
         migrate(connection, version)
+        if version:
+            truncate_log(connection)  # it is large now, and would stall runs if freed later
     connection.execute("PRAGMA schema_version")  # a first read, which creates the log
     connection.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT * 1000:.0f}")

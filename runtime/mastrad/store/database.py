@@ -67,8 +67,6 @@ class Database:
         self._thread = trio.CapacityLimiter(1)  # not trio's shared one, which others can exhaust
         self._read_threads = trio.CapacityLimiter(READERS)
         self._readers: list[sqlite3.Connection] = []
-        self._reads: list[Unit] = []
-        self._has_reads = trio.Event()
         self._inodes: dict[Path, int] = {}
         self._fatal: MastradError | None = None
         self._wipes: list[trio.Event] = []
@@ -95,12 +93,16 @@ class Database:
 
     async def transact(self, operation: Operation[T], size: int = 0) -> T:
         """Commits `operation` and returns its value. It cannot be cancelled, but times out."""
-        unit = self.submit(Unit(operation, size, trio.current_time() + REQUEST_TIMEOUT))
+        unit = Unit(operation, size, trio.current_time() + REQUEST_TIMEOUT)
         with trio.CancelScope(shield=True):
-            await self.wait(unit)
+            value = await self.complete(unit)
+        return cast(T, value)
+
+    async def complete(self, unit: Unit) -> Any:
+        await self.wait(self.submit(unit))
         if unit.error:
             raise unit.error
-        return cast(T, unit.value)
+        return unit.value
 
     async def execute(self, sql: str, /, **values: Any) -> int:
         """Commits one statement, and returns the number of rows that it changed."""
@@ -112,15 +114,6 @@ class Database:
             return await trio.to_thread.run_sync(self._read, operation, limiter=self._read_threads)
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from None
-
-    async def read_in_batch(self, operation: Operation[T]) -> T:
-        """Does as `read`, for the short reads of runs, which share their trips to a thread."""
-        self._reads.append(unit := Unit(operation))
-        self._has_reads.set()
-        await unit.done.wait()
-        if unit.error:
-            raise unit.error
-        return cast(T, unit.value)
 
     async def query(self, sql: str, /, **values: Any) -> list[Any]:
         return await self.read(lambda connection: connection.execute(sql, values).fetchall())
@@ -172,32 +165,15 @@ class Database:
             self.stopping = False
             task_status.started()
             try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._serve_reads)
-                    while True:
-                        with self._linger:
-                            await self._urgent.wait()
-                        await self._commit_queue(connection)
+                while True:
+                    with self._linger:
+                        await self._urgent.wait()
+                    await self._commit_queue(connection)
             finally:
                 self.stopping = True
                 await self._commit_queue(connection)
                 while self._readers:  # before the writer, which must be last to remove the log
                     self._readers.pop().close()
-
-    async def _serve_reads(self) -> None:
-        def read_all(batch: list[Unit]) -> None:
-            for unit in batch:
-                try:
-                    unit.value = self._read(unit.operation)
-                except Exception as error:
-                    unit.error = self._explain(error)
-
-        while True:
-            await self._has_reads.wait()
-            batch, self._reads, self._has_reads = self._reads, [], trio.Event()
-            await trio.to_thread.run_sync(read_all, batch, limiter=trio.CapacityLimiter(1))
-            for unit in batch:
-                unit.done.set()
 
     async def _commit_queue(self, connection: sqlite3.Connection) -> None:
         """Commits what is queued. Later units wait until all of these have settled."""

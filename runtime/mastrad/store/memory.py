@@ -20,7 +20,7 @@ PASSAGE = 800  # characters
 MAX_PASSAGES = 40  # of one message
 CATCH_UP = 500  # turns, or passages to embed, in one run
 MAX_VECTORS = 10_000
-BATCH = 100  # passages written or deleted in one transaction
+BATCH = 50  # passages written or deleted in one transaction
 MERGE_PAGES = 20  # of the word index, rewritten in one transaction
 
 _NOTE = "scope = :scope AND name = :name AND agent = :agent"

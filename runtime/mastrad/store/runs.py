@@ -20,7 +20,7 @@ from mastrad.store.paging import ALL, Page, select_page, where
 
 # Clients may have seen events that a crash kept off the disk, so `seq` skips past any of them.
 SEQ_LEAP = 1_000_000
-DELETE_ROWS = 500  # in one transaction, so that other writes do not wait long
+DELETE_ROWS = 200  # in one transaction, so that other writes do not wait long
 
 _RUNS = """SELECT run_id, status, result, spent, id, agent, resource, thread, turn, detached,
     recoveries, started_at, finished_at, owner, epoch, seq, request FROM runs"""

@@ -13,7 +13,7 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage
 from mastrad.core.results import Status
-from mastrad.store.database import Database
+from mastrad.store.database import Database, Unit
 from mastrad.store.journal import read_entry
 from mastrad.store.owners import Owners
 from mastrad.store.paging import ALL, Page, select_page, where
@@ -84,7 +84,8 @@ class ThreadStore:
                 rows += turn
             return summary, rows
 
-        summary, rows = await self._database.read_in_batch(read)
+        # A turn needs the writer anyway. On a reader of its own, it would cost a fifth more CPU.
+        summary, rows = await self._database.complete(Unit(read))
         return summary, [
             Turn(number, run_id, status, [_message(*row[3:]) for row in group])
             for (number, run_id, status), group in itertools.groupby(
