@@ -38,7 +38,7 @@ _KILL = "[ -s {pid_file} ] || sleep 1; kill -9 -$(cat {pid_file})"
 
 @attrs.frozen
 class E2BSandbox:
-    _remote: "e2b.Sandbox"
+    _remote: e2b.Sandbox
     _env: Mapping[str, str] = attrs.field(repr=False)
 
     async def execute(

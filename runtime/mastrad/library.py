@@ -35,7 +35,7 @@ class Mastra(Registry):
     __slots__ = ()
 
     @contextlib.asynccontextmanager
-    async def open(self, project: StrPath | None = None) -> AsyncIterator["App"]:
+    async def open(self, project: StrPath | None = None) -> AsyncIterator[App]:
         """Runs these agents, and discovers no others.
 
         Settings, .env and the database are those of the project that holds the folder `project`
@@ -65,7 +65,7 @@ class App(Caller):
     async def call(self, method: str, /, **params: Any) -> Any:
         return await api.dispatch(self.runtime, method, params, NullSink())
 
-    def _exchange(self, method: str, params: dict[str, Any]) -> "_Exchange":
+    def _exchange(self, method: str, params: dict[str, Any]) -> _Exchange:
         exchange = _Exchange()
         self._nursery.start_soon(exchange.run, self.runtime, method, params)
         return exchange

@@ -5,7 +5,7 @@ reply is checked. CPU is that of the whole process, after a warm-up. The peers r
 Python ones on uvloop and aiohttp, with telemetry off, and store nothing outside the `memory` row.
 mastrad streams through its socket on default settings, with its journal on.
 
-Each peer is installed once, in an environment of its own. Mastra needs Node 22 on PATH.
+Each peer is installed once, in an environment of its own. Mastra needs Node 26 on PATH.
 With --baseline, another checkout of mastrad takes turns with this one, and no peer is needed.
 """
 

@@ -29,7 +29,7 @@ class Trial:
 
     stage: Stage
     name: str
-    random: "random.Random" = attrs.Factory(lambda self: random.Random(self.name), takes_self=True)
+    random: random.Random = attrs.Factory(lambda self: random.Random(self.name), takes_self=True)
     _ids: itertools.count = attrs.Factory(itertools.count)
 
     def new_id(self):

@@ -43,7 +43,7 @@ def known_part(value, old):
     if isinstance(value, dict) and isinstance(old, dict):
         return {key: known_part(item, old[key]) for key, item in value.items() if key in old}
     if isinstance(value, list) and isinstance(old, list) and len(value) == len(old):
-        return list(map(known_part, value, old))
+        return list(map(known_part, value, old, strict=False))
     return value
 
 

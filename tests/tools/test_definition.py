@@ -29,7 +29,7 @@ class Point:
 
 @dataclasses.dataclass
 class Tree:
-    children: "list[Tree]"
+    children: list[Tree]
 
 
 class Street(pydantic.BaseModel):
@@ -131,7 +131,7 @@ def test_what_a_partial_binds_is_hidden_from_the_model():
 
 def spread(*args: int): ...
 def opaque(problems: pytest.MonkeyPatch): ...
-def undefined(x: "Missing"): ...  # noqa: F821
+def undefined(x: Missing): ...  # noqa: F821
 def generator():
     yield
 

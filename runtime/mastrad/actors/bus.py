@@ -1,7 +1,7 @@
 """Named, bounded mailboxes, which outlive the restarts of the actors that read them."""
 
 from collections.abc import Awaitable, Callable
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import trio
 
@@ -15,10 +15,7 @@ class Request(Protocol):
         """Tells the sender that nobody will read this."""
 
 
-R = TypeVar("R", bound=Request)
-
-
-class Mailbox(Generic[R]):
+class Mailbox[R: Request]:
     def __init__(self, address: str) -> None:
         self._address = address
         self._send, self._requests = trio.open_memory_channel[R](CAPACITY)
@@ -52,7 +49,7 @@ class Mailbox(Generic[R]):
             self._requests.receive_nowait().refuse(reason)
 
 
-class Bus(Generic[R]):
+class Bus[R: Request]:
     def __init__(self) -> None:
         self._mailboxes: dict[str, Mailbox[R]] = {}
 

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import math
 from collections.abc import AsyncIterator, Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import attrs
 import trio
@@ -54,11 +54,8 @@ class LazyActor(abc.ABC):
             self.child.scope.deadline = trio.current_time() + self.idle_timeout
 
 
-A = TypeVar("A", bound=LazyActor)
-
-
 @attrs.define
-class LazyPool(Generic[A]):
+class LazyPool[A: LazyActor]:
     _supervisor: Supervisor
     limit: float = math.inf
     _when_full: str = ""

@@ -5,7 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import attrs
 import trio
@@ -21,7 +21,6 @@ FIRST_BACKOFF = 0.05
 MAX_FAILED = 32  # rows of failed lazy actors of one kind, which is the name up to its colon
 MAX_REMEMBERED = 10_000
 
-V = TypeVar("V")
 State = Literal["starting", "running", "restarting", "failed", "stopped"]
 
 
@@ -204,7 +203,7 @@ class Supervisor:
             del self._children[child.name]
 
 
-def remember(recent: dict[Any, V], key: object, value: V) -> None:
+def remember[V](recent: dict[Any, V], key: object, value: V) -> None:
     """Sets an item, and drops the one that was set longest ago if there are too many."""
     recent.pop(key, None)
     recent[key] = value

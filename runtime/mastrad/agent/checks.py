@@ -183,7 +183,7 @@ def _tools(agent: Agent, problems: Problems) -> dict[str, Tool] | Function:
 def _check_dynamic(function: Function, owner: Location, problems: Problems) -> None:
     try:
         inspect.signature(function).bind("the context")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         message = "this function is called with the run's context, which it does not take"
         fix = "Give it one parameter: def f(ctx: RunContext)."
         problems.error(location_of(function, owner), message, fix=fix)

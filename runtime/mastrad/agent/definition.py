@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import attrs
 
@@ -14,8 +14,7 @@ from mastrad.processors.definition import Processors
 from mastrad.skills.definition import Skill
 from mastrad.workspace.definition import Workspace, WorkspaceRef
 
-T = TypeVar("T")
-Dynamic: TypeAlias = T | Callable[[RunContext], T | Awaitable[T]]
+type Dynamic[T] = T | Callable[[RunContext], T | Awaitable[T]]
 Function = Callable[..., Any]
 
 
@@ -37,7 +36,7 @@ class Agent:
     workspace: Workspace | WorkspaceRef | None = attrs.field(default=None, kw_only=True)
     seeds: Path | None = attrs.field(default=None, kw_only=True)
     """The folder whose files a workspace starts with."""
-    agents: Mapping[str, "Agent | str"] = attrs.field(factory=dict, kw_only=True)
+    agents: Mapping[str, Agent | str] = attrs.field(factory=dict, kw_only=True)
     """Sub-agents by key. A string is the id of one of the project's top-level agents."""
     workflows: Sequence[str] = attrs.field(default=(), kw_only=True)
     """The keys of the project's workflows that the agent may run, as tools."""

@@ -44,7 +44,7 @@ class Plan:
     models: Sequence[Model]
     max_retries: int
     tools: Toolbox
-    history: "memory.ThreadHistory | None"
+    history: memory.ThreadHistory | None
     reminders: Sequence[Message]
 
     def request(self, job: Job) -> ModelRequest:

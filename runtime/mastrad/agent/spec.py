@@ -64,9 +64,9 @@ class AgentSpec:
     options: RunOptions
     max_retries: int
     hooks: Hooks
-    scorers: tuple["scorers.ScorerSpec", ...]
+    scorers: tuple[scorers.ScorerSpec, ...]
     workflows: tuple[str, ...]
-    children: dict[str, "AgentSpec | str"] = attrs.field(factory=dict, repr=False)
+    children: dict[str, AgentSpec | str] = attrs.field(factory=dict, repr=False)
     """By key; a string is a top-level agent's id. Filled in last, since there may be cycles."""
 
     @property

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -19,7 +19,6 @@ from mastrad.runtime import Runtime
 log = logging.getLogger(__name__)
 
 Handler = Callable[[Runtime, Any, Sink], Awaitable[Any]]
-H = TypeVar("H", bound=Handler)
 
 
 @attrs.frozen
@@ -64,7 +63,7 @@ def _find(name: str) -> Method | None:
     return _METHODS.get(name)
 
 
-def method(name: str) -> Callable[[H], H]:
+def method[H: Handler](name: str) -> Callable[[H], H]:
     def register(handler: H) -> H:
         params = inspect.get_annotations(handler)["params"]
         _METHODS[name] = Method(handler, params, inspect.getdoc(handler) or "")

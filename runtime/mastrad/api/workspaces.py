@@ -90,7 +90,7 @@ async def list_files(runtime: Runtime, params: PathParams, sink: Sink) -> list[d
     return [converter.unstructure(entry) for entry in entries]
 
 
-async def _open(runtime: Runtime, where: Where) -> "WorkspaceHandle":
+async def _open(runtime: Runtime, where: Where) -> WorkspaceHandle:
     if (where.agent is None) == (where.workspace is None):
         raise Invalid([((), "name an `agent` or a `workspace`", "Give exactly one.")])
     binding = (

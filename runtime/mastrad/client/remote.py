@@ -13,7 +13,7 @@ import socket
 import time
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import attrs
 
@@ -29,8 +29,6 @@ MAX_IDLE = 64
 
 _STARTS_A_RUN = "agents.run", "workflows.run"
 _REPEATABLE = (".get", ".list", ".info", ".status", ".cancel", ".attach", ".answer", *_STARTS_A_RUN)
-
-T = TypeVar("T")
 
 
 class _Connection:
@@ -80,7 +78,7 @@ class AsyncClient(Caller):
 
         await anyio.sleep(seconds)
 
-    def _exchange(self, method: str, params: dict[str, Any]) -> "_Exchange":
+    def _exchange(self, method: str, params: dict[str, Any]) -> _Exchange:
         if method in _STARTS_A_RUN and not params.get("run_id"):
             params["run_id"] = new_run_id()  # so that asking again cannot run it twice
         return _Exchange(self, method, params)
@@ -214,7 +212,7 @@ class BlockingCaller(AsyncClient):
         time.sleep(seconds)
 
 
-def _run_sync(work: Coroutine[Any, Any, T]) -> T:
+def _run_sync[T](work: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine that never suspends, and returns its value."""
     try:
         work.send(None)

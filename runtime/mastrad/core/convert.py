@@ -4,7 +4,7 @@ import base64
 import math
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NewType, TypeVar
+from typing import Any, Literal, NewType
 
 import attrs
 import cattrs
@@ -15,7 +15,6 @@ from cattrs.cols import homogenous_tuple_structure_factory, mapping_structure_fa
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.problems import Location, Problems
 
-T = TypeVar("T")
 Hook = Callable[[Any, Any], Any]
 JsonObject = NewType("JsonObject", dict[str, Any])
 Fault = tuple[tuple[str, ...], str, str]
@@ -58,7 +57,7 @@ def _subject(fault: str) -> str:
     return fault.partition(" must ")[0].strip("'")
 
 
-def parse(cls: type[T], data: object) -> T:
+def parse[T](cls: type[T], data: object) -> T:
     """Reads input strictly. Raises `Invalid`."""
     try:
         return converter.structure(data, cls)
@@ -66,7 +65,7 @@ def parse(cls: type[T], data: object) -> T:
         raise Invalid(list(_faults(error, ()))) from None
 
 
-def load(cls: type[T], data: object) -> T:
+def load[T](cls: type[T], data: object) -> T:
     """Reads what mastrad wrote, ignoring any fields and choices that a later version added."""
     return loader.structure(data, cls)
 

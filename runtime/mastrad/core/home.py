@@ -56,12 +56,12 @@ class Home:
             self.state.chmod(0o700)
         return self.state
 
-    def daemon(self) -> "DaemonRecord | None":
+    def daemon(self) -> DaemonRecord | None:
         """Reads what the last daemon wrote in the lock file. It may have died since."""
         try:
             record = json.loads(self.lock.read_bytes())
             return DaemonRecord(record["pid"], record["socket"])
-        except (FileNotFoundError, ValueError, TypeError, KeyError):
+        except FileNotFoundError, ValueError, TypeError, KeyError:
             return None
 
 

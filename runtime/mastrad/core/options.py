@@ -10,12 +10,12 @@ from mastrad.core.schema import Schema
 MAX_NAME = 256
 
 
-def short_name(_: object, field: "attrs.Attribute[Any]", value: str | None) -> None:
+def short_name(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
     if value is not None and not 0 < len(value) <= MAX_NAME:
         raise ValueError(f"{field.name} must have 1 to {MAX_NAME} characters")
 
 
-def positive(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:
+def positive(_: object, field: attrs.Attribute[Any], value: float | None) -> None:
     if value is not None and not (isinstance(value, int | float) and value > 0):
         raise ValueError(f"{field.name} must be a number greater than 0")
 

@@ -81,7 +81,7 @@ class Problems:
         except ConfigError as error:
             self.add(error.problem)
 
-    def include(self, *others: "Problems") -> None:
+    def include(self, *others: Problems) -> None:
         for other in others:
             self._found |= other._found
 

@@ -27,7 +27,7 @@ class Schema:
         self.schema, self._cls = schema, cls
 
     @classmethod
-    def of(cls, source: Any) -> "Schema":
+    def of(cls, source: Any) -> Schema:
         """Makes one from a type or a JSON Schema. Raises `ValueError` if it cannot."""
         if isinstance(source, Schema):
             return source
@@ -55,7 +55,7 @@ class Schema:
             raise Invalid([((), describe(error), "")]) from None
 
     @functools.cached_property
-    def _validator(self) -> "jsonschema_rs.Validator":
+    def _validator(self) -> jsonschema_rs.Validator:
         import jsonschema_rs
 
         try:
@@ -66,8 +66,8 @@ class Schema:
 
 
 def _causes(
-    errors: Iterable["jsonschema_rs.ValidationError"],
-) -> Iterator["jsonschema_rs.ValidationError"]:
+    errors: Iterable[jsonschema_rs.ValidationError],
+) -> Iterator[jsonschema_rs.ValidationError]:
     """Looks inside a union, at the member that the value came closest to."""
     for error in errors:
         members = [

@@ -29,8 +29,8 @@ CANCEL_GRACE = 10.0
 class Executor:
     """What an actor executes its jobs with. Both functions take the job's `spec` first."""
 
-    execute: Callable[[Any, "Job"], Awaitable[RunResult]]
-    on_result: Callable[[Any, "Job", RunResult], None]
+    execute: Callable[[Any, Job], Awaitable[RunResult]]
+    on_result: Callable[[Any, Job, RunResult], None]
     threads: ThreadPool
 
 
@@ -43,7 +43,7 @@ class Job:
     path: str
     input: Sequence[Message]
     options: RunOptions
-    parent: "Job | None" = None
+    parent: Job | None = None
     id: str = ""
     """The id of the call that delegated to it; empty for the root."""
 
@@ -86,7 +86,7 @@ class Job:
         """The process is stopping, so the job may be resumed."""
         return any(job.stopped_as == "interrupted" for job in self.lineage())
 
-    def lineage(self) -> Iterator["Job"]:
+    def lineage(self) -> Iterator[Job]:
         job: Job | None = self
         while job:
             yield job
@@ -177,7 +177,7 @@ class Job:
         return self.outcome("failed", error=MastradError("agent_crashed", message))
 
     async def attempt(
-        self, executor: Executor, execute: Callable[[Any, "Job"], Awaitable[RunResult]]
+        self, executor: Executor, execute: Callable[[Any, Job], Awaitable[RunResult]]
     ) -> RunResult:
         """Calls `execute` in the job's scope, and makes a result of an error, stop or timeout."""
         current_run_id.set(self.run.id)

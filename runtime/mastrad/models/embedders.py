@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import importlib.util
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -71,6 +73,9 @@ class LocalEmbedder:
     _limiter: trio.CapacityLimiter
 
     async def embed(self, texts: Sequence[str]) -> list[bytes]:
+        if sys.version_info >= (3, 15) and not importlib.util.find_spec("onnxruntime"):
+            message = "a local embedder needs onnxruntime, which has no build for this Python."
+            raise MastradError("missing_extra", f"{message} Use Python 3.14, or a provider's.")
         require_extra("local", "onnxruntime", "the embedded embedder")
         try:
             return await trio.to_thread.run_sync(

@@ -88,7 +88,7 @@ def _status_in(text: str) -> int:
 def _message_in(text: str) -> str:
     try:
         value: Any = msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return " ".join(text.split())
     match value[0] if isinstance(value, list) and value else value:
         case {"error": {"message": str(message)} | str(message)} | {"message": str(message)}:

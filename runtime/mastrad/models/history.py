@@ -113,7 +113,7 @@ def _call(call: Call, own: bool, sent_ids: set[str]) -> Piece:
     arguments, native = call.arguments, call.native if own else {}
     try:
         _check_object(arguments)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         arguments = "{}"
     id = native.get("id")
     id = id if isinstance(id, str) and id and id not in sent_ids else call.id

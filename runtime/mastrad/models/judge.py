@@ -6,7 +6,7 @@ reply that is a verdict from its first character to its last counts, so a quoted
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import attrs
 import msgspec
@@ -21,8 +21,6 @@ from mastrad.core.schema import Schema
 from mastrad.models import retry
 from mastrad.models.base import Model, ModelRequest, discard_event
 from mastrad.models.catalog import Catalog, Models
-
-V = TypeVar("V")
 
 TRIES = 2
 
@@ -41,7 +39,7 @@ class Judge:
     _catalog: Catalog
     _max_retries: int
 
-    async def ask(
+    async def ask[V](
         self,
         models: Models,
         task: str,

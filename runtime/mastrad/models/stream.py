@@ -6,7 +6,7 @@ before they are stored. `native` keeps only each draft's position, its length an
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 
 import attrs
 import msgspec
@@ -19,7 +19,6 @@ from mastrad.models.base import ModelError, Recovery
 from mastrad.models.failures import classify, excerpt
 from mastrad.net.sse import EventStream
 
-T = TypeVar("T")
 Kind = Literal["text", "reasoning", "call", "opaque"]
 
 MAX_TOKENS = 2**32
@@ -47,7 +46,7 @@ class Draft:
     def is_json(self) -> bool:
         try:
             msgspec.json.decode(self.text, type=msgspec.Raw)
-        except (msgspec.DecodeError, RecursionError):
+        except msgspec.DecodeError, RecursionError:
             return False
         return True
 
@@ -147,7 +146,7 @@ class Reader(abc.ABC):
             self._unsent.append((draft.kind, [text]))
 
 
-def decoder(cls: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
+def decoder[T](cls: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
     decode = msgspec.json.Decoder(cls).decode
 
     def read(event: bytes | msgspec.Raw) -> T:

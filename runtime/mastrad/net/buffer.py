@@ -1,11 +1,7 @@
 """The bounded buffer between runs and a client that may read slowly."""
 
-from typing import Generic, TypeVar
-
 import attrs
 import trio
-
-T = TypeVar("T")
 
 HIGH_WATER = 2**20
 MAX_SIZE = 256 * 2**20
@@ -13,7 +9,7 @@ STALL_TIMEOUT = 60.0  # a client that reads nothing for this long is disconnecte
 
 
 @attrs.define
-class OutputBuffer(Generic[T]):
+class OutputBuffer[T]:
     """Holds output for one reader. `put` never waits, so producers call `wait_writable`.
 
     Above `high_water` that call blocks. Above `max_size` the buffer aborts, and cancels `scope`.

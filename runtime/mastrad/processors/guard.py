@@ -28,7 +28,7 @@ class _Verdict:
     allowed: bool
 
 
-def _in_words(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
+def _in_words(_: object, field: attrs.Attribute[Any], value: object) -> None:
     if not (isinstance(value, str) and value.strip()):
         raise ValueError(f"{field.name} must be text that is not empty")
 

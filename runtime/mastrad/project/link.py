@@ -3,7 +3,6 @@
 import collections
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from mastrad.agent.checks import Catalogs, check_agent, check_free
 from mastrad.agent.definition import Agent
@@ -15,8 +14,6 @@ from mastrad.job.delegation import tool_name
 from mastrad.job.run import WORKFLOW
 from mastrad.tools.definition import check_name
 from mastrad.workflow.definition import WorkflowSpec
-
-Spec = TypeVar("Spec", bound=RootSpec)
 
 
 def check_tree(
@@ -80,7 +77,7 @@ def _children(agent: Agent, problems: Problems) -> dict[str, Agent | str]:
     return {}
 
 
-def _by_id(specs: list[Spec], problems: Problems) -> dict[str, Spec]:
+def _by_id[Spec: RootSpec](specs: list[Spec], problems: Problems) -> dict[str, Spec]:
     found: dict[str, Spec] = {}
     for spec in specs:
         if (first := found.setdefault(spec.id, spec)) is not spec:

@@ -28,7 +28,7 @@ class DaemonSettings:
 
 
 def _each_matches(pattern: str, form: str) -> Callable[[object, Any, tuple[str, ...]], None]:
-    def check(_: object, field: "attrs.Attribute[Any]", values: tuple[str, ...]) -> None:
+    def check(_: object, field: attrs.Attribute[Any], values: tuple[str, ...]) -> None:
         if not all(re.fullmatch(pattern, value) for value in values):
             raise ValueError(f"write each of {field.name} in lower case, as {form}")
 

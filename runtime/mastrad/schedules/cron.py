@@ -33,7 +33,7 @@ class Cron:
     _seconds: tuple[int, ...]
 
     @classmethod
-    def of(cls, text: str, timezone: str) -> "Cron":
+    def of(cls, text: str, timezone: str) -> Cron:
         """Raises `Invalid`."""
         expression = " ".join(re.split(r"\s#", text)[0].split())
         fields = _NICKNAMES.get(expression.lower(), expression).split()
@@ -66,7 +66,7 @@ class Cron:
 def _zone(name: str) -> zoneinfo.ZoneInfo:
     try:
         return zoneinfo.ZoneInfo(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
         known = zoneinfo.available_timezones()
     hint = suggest(name, known) if known else "This machine has no zones: pip install tzdata."
     if hint.startswith("Choose"):  # among hundreds

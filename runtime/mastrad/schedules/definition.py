@@ -33,7 +33,7 @@ class Schedule:
 @attrs.frozen
 class ScheduleSpec:
     id: str
-    cron: "Cron"
+    cron: Cron
     kind: Kind
     target: str
     input: Any
@@ -47,6 +47,6 @@ class ScheduleSpec:
         """The id of its agent or workflow."""
         return self.target if self.kind == "agent" else WORKFLOW + self.target
 
-    def owned_by(self, agent: str) -> "ScheduleSpec":
+    def owned_by(self, agent: str) -> ScheduleSpec:
         """Puts an agent's id in the id and the target of a schedule in that agent's folder."""
         return attrs.evolve(self, id=agent + self.id.removeprefix(self.target), target=agent)

@@ -35,7 +35,7 @@ class SkillSpec:
     name: str
     description: str
     instructions: str
-    bundle: "Bundle | None"
+    bundle: Bundle | None
     """`None` if it has no files beyond its instructions."""
 
 
@@ -44,7 +44,7 @@ class Skillset:
     by_name: Mapping[str, SkillSpec]
     listing: str
     """For the system prompt."""
-    bundles: "Bundles"
+    bundles: Bundles
 
 
 def skills_by_name(skills: object) -> dict[Any, Skill] | None:

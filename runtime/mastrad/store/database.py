@@ -12,7 +12,7 @@ import shutil
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import attrs
 import trio
@@ -24,8 +24,7 @@ from mastrad.store.schema import MIGRATIONS
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-Operation = Callable[[sqlite3.Connection], T]
+type Operation[T] = Callable[[sqlite3.Connection], T]
 
 LINGER = 0.02  # how long a unit that nobody waits for may stay uncommitted
 RETRY_AFTER = 0.1
@@ -50,7 +49,7 @@ class Unit:
     operation: Operation[Any]
     size: int = 0
     deadline: float = math.inf
-    on_done: Callable[["Unit"], None] | None = None
+    on_done: Callable[[Unit], None] | None = None
     started: bool = False
     settled: bool = False
     value: Any = None
@@ -91,7 +90,7 @@ class Database:
             self._urgent.set()
         await unit.done.wait()
 
-    async def transact(self, operation: Operation[T], size: int = 0) -> T:
+    async def transact[T](self, operation: Operation[T], size: int = 0) -> T:
         """Commits `operation` and returns its value. It cannot be cancelled, but times out."""
         unit = Unit(operation, size, trio.current_time() + REQUEST_TIMEOUT)
         with trio.CancelScope(shield=True):
@@ -108,7 +107,7 @@ class Database:
         """Commits one statement, and returns the number of rows that it changed."""
         return await self.transact(lambda connection: connection.execute(sql, values).rowcount)
 
-    async def read(self, operation: Operation[T]) -> T:
+    async def read[T](self, operation: Operation[T]) -> T:
         """Calls `operation` on a reading connection, which sees all that has been committed."""
         try:
             return await trio.to_thread.run_sync(self._read, operation, limiter=self._read_threads)
@@ -213,7 +212,7 @@ class Database:
                 self._last = None if unit is self._last else self._last
         return [unit for unit in units if not unit.done.is_set()]
 
-    async def _in_thread(self, function: Callable[..., T], *args: Any) -> T:
+    async def _in_thread[T](self, function: Callable[..., T], *args: Any) -> T:
         with trio.CancelScope(shield=True):
             return await trio.to_thread.run_sync(function, *args, limiter=self._thread)
         raise AssertionError("nothing cancels that scope")
@@ -253,7 +252,7 @@ class Database:
         for unit in batch:
             unit.settled = True
 
-    def _read(self, operation: Operation[T]) -> T:
+    def _read[T](self, operation: Operation[T]) -> T:
         try:
             connection = self._readers.pop()
         except IndexError:

@@ -33,10 +33,10 @@ class MemoryStore:
     def __init__(self, database: Database) -> None:
         self._database, self._merging = database, trio.Lock()
 
-    def notes(self, scope: str, name: str, agent: str) -> "Notes":
+    def notes(self, scope: str, name: str, agent: str) -> Notes:
         return Notes(self._database, {"scope": scope, "name": name, "agent": agent})
 
-    def index(self, agent: str, resource: str, thread: str | None, turn: int) -> "SearchIndex":
+    def index(self, agent: str, resource: str, thread: str | None, turn: int) -> SearchIndex:
         """Opens the index of one agent and resource, less `thread`'s turns from `turn` on."""
         # The `shelf` column holds one word for the pair: digits, which the stemmer leaves alone.
         word = str(int.from_bytes(hashlib.sha256(pack((agent, resource))).digest()[:16]))

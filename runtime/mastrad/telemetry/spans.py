@@ -39,7 +39,7 @@ class Span:
     kind: Kind
     name: str
     agent: str
-    parent: "Span | None"
+    parent: Span | None
     started_at: float
     ended_at: float | None = None
     status: str = "running"
@@ -53,7 +53,7 @@ class Span:
     """An agent's task, or the messages that a model request adds to the previous one."""
     output: Reply | ToolResult | None = None
 
-    def lineage(self) -> Iterator["Span"]:
+    def lineage(self) -> Iterator[Span]:
         span: Span | None = self
         while span:
             yield span

@@ -9,7 +9,7 @@ import re
 import typing
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 import attrs
 import msgspec
@@ -20,7 +20,6 @@ from mastrad.core.options import positive
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.core.schema import Schema
 
-F = TypeVar("F", bound=Callable[..., Any])
 Backend = Literal["trio", "asyncio"]
 
 DEFAULT_TIMEOUT = 600.0
@@ -44,9 +43,9 @@ class ToolOptions:
 
 
 @overload
-def tool(function: F, /) -> F: ...
+def tool[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def tool(
+def tool[F: Callable[..., Any]](
     *,
     require_approval: bool | Callable[..., Any] = ...,
     idempotent: bool = ...,

@@ -82,7 +82,7 @@ class HttpConnection:
             case RawData() if not self._scope.cancel_called:
                 try:
                     await self._write(memoryview(event.data))
-                except (OSError, trio.TooSlowError):
+                except OSError, trio.TooSlowError:
                     self._scope.cancel()
                 except trio.Cancelled:
                     self._scope.cancel()  # nothing can follow half a message

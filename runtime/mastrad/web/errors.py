@@ -22,7 +22,7 @@ class RunError(MastradError):
     """A run began, and gave no answer. Its tools may have had their effect."""
 
     @classmethod
-    def of(cls, result: dict[str, Any]) -> "RunError":
+    def of(cls, result: dict[str, Any]) -> RunError:
         run_id, status = result["run_id"], result["status"]
         error = result["error"] or {"code": status, "message": f"run {run_id} was {status}."}
         return cls(error["code"], error["message"], {"run_id": run_id})

@@ -5,7 +5,7 @@ A client that disconnects cancels the handler, with the same effect on a run as 
 
 import codecs
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import msgspec
@@ -19,8 +19,6 @@ from mastrad.core.convert import check_json, pack, unpack
 from mastrad.core.errors import MastradError
 from mastrad.net.buffer import OutputBuffer
 from mastrad.web.errors import error_event
-
-T = TypeVar("T")
 
 _encoder = msgspec.json.Encoder(enc_hook=str)
 
@@ -43,7 +41,7 @@ async def send_json(send: Send, data: object, status: int = 200) -> None:
     await send({"type": "http.response.body", "body": body})
 
 
-def convert(data: object, cls: type[T], *, strict: bool = True) -> T:
+def convert[T](data: object, cls: type[T], *, strict: bool = True) -> T:
     """Validates a request of another vendor's API, ignoring unknown keys."""
     try:
         return msgspec.convert(data, cls, strict=strict)
@@ -80,7 +78,7 @@ class Exchange:
     def query(self) -> QueryParams:
         return QueryParams(self._scope["query_string"])
 
-    def body_as(self, cls: type[T]) -> T:
+    def body_as[T](self, cls: type[T]) -> T:
         return convert(self.body, cls)
 
     async def call(
@@ -104,7 +102,7 @@ class Exchange:
         name = b"event: %b\n" % event if event else b""
         self._queue(b"%bdata: %b\n\n" % (name, data if type(data) is bytes else encode(data)))
 
-    async def answer(self, handler: "Handler") -> None:
+    async def answer(self, handler: Handler) -> None:
         try:
             result = await handler(self)
         except MastradError as error:

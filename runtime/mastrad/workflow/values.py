@@ -82,12 +82,12 @@ class Fingerprint:
     def __str__(self) -> str:
         return self.exact if self.exact == self.call else f"{self.exact}-{self.call}-{self.code}"
 
-    def with_item(self, item: object) -> "Fingerprint":
+    def with_item(self, item: object) -> Fingerprint:
         call = _digest(self.call, item)
         exact = call if self.exact == self.call else _digest(self.exact, item)
         return Fingerprint(exact, call, self.code)
 
-    def resembles(self, earlier: "Fingerprint") -> bool:
+    def resembles(self, earlier: Fingerprint) -> bool:
         """Says whether they differ only in closed-over values, or in the version of Python."""
         if earlier.exact == earlier.call and self.exact != self.call:
             return True  # format 1 stored the exact one alone
@@ -101,7 +101,7 @@ def result_schema(function: Callable[..., Any]) -> Schema | None:
     try:
         hint = typing.get_type_hints(inner, include_extras=True).get("return", Any)
         return None if hint is Any else schema_of(hint)
-    except (TypeError, ValueError, NameError):
+    except TypeError, ValueError, NameError:
         return None
 
 
@@ -129,7 +129,7 @@ def _closure(function: Any) -> list[Any]:
 def _outline(thing: object) -> bytes:
     try:
         return msgspec.json.encode(thing, enc_hook=_identity, order="deterministic")
-    except (TypeError, ValueError, RecursionError):  # keys that are no strings, or a cycle
+    except TypeError, ValueError, RecursionError:  # keys that are no strings, or a cycle
         members = thing.items() if isinstance(thing, dict) else ()
         return type(thing).__name__.encode() + b"".join(_outline(list(pair)) for pair in members)
 

@@ -52,7 +52,7 @@ async def _is_free(path: str, files: Filesystem) -> bool:
         await files.stat(path)
     except FileNotFoundError:
         return True
-    except (NotADirectoryError, PermissionError):  # the agent has put a file or a link in the way
+    except NotADirectoryError, PermissionError:  # the agent has put a file or a link in the way
         pass
     return False
 

@@ -6,14 +6,12 @@ import errno
 import os
 import posixpath
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import fsspec
 import trio
 
 from mastrad.workspace.providers import Config, Entry, os_error
-
-T = TypeVar("T")
 
 KEEP = ".mastra-keep"  # an object store has no empty folders
 
@@ -102,7 +100,7 @@ class FsspecFilesystem:
             return [i for i in self._store.ls(full, detail=True) if i["name"].rstrip("/") != full]
         return []
 
-    async def _at(self, path: str, work: Callable[[str], T]) -> T:
+    async def _at[T](self, path: str, work: Callable[[str], T]) -> T:
         def run() -> T:
             self._store.invalidate_cache()  # others may write to the store too
             return work(self._full(path))

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import posixpath
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -31,7 +31,6 @@ from mastrad.workspace.providers import (
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 MAX_TIMEOUT = 3600.0
 MAX_COMMAND = 100_000  # bytes; the kernel takes little more in one argument
@@ -177,7 +176,7 @@ class WorkspaceHandle:
 
         return await self._use(relative)
 
-    async def _run(
+    async def _run[T](
         self, command: Command, approved: bool, run: Callable[[SandboxActor, Command], Awaitable[T]]
     ) -> T:
         if not self.spec.sandbox:
@@ -207,7 +206,7 @@ class WorkspaceHandle:
 
         return await self._use(start)
 
-    async def _on_files(
+    async def _on_files[T](
         self, path: str, work: Callable[[Filesystem, str], Awaitable[T]], *, writes: bool = False
     ) -> T:
         if writes and self.spec.read_only:
@@ -230,7 +229,7 @@ class WorkspaceHandle:
 
         return await self._use(guarded)
 
-    async def _use(self, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
+    async def _use[T](self, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
         async def prepared(actor: SandboxActor) -> T:
             if self._seeds:
                 await actor.seed(self._seeds)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 import trio
@@ -21,7 +21,6 @@ from mastrad.workspace.shell_files import ShellFilesystem
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 START_TIMEOUT = 30.0
 CLOSE_TIMEOUT = 5.0
@@ -40,7 +39,7 @@ class LiveWorkspace:
     files: Filesystem = attrs.field(init=False)
     secrets: list[str] = attrs.field(factory=list, repr=False)
 
-    async def call(
+    async def call[T](
         self, action: str, limit: float, work: Callable[..., Awaitable[T]], *args: Any
     ) -> T:
         """Runs the provider's code with a timeout, and turns any failure into a scrubbed error."""

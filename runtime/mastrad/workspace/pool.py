@@ -3,7 +3,6 @@
 import functools
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from mastrad.actors.lazy import LazyPool
 from mastrad.actors.supervisor import Supervisor
@@ -15,8 +14,6 @@ from mastrad.workspace.local.isolation import best_isolation
 from mastrad.workspace.providers import Config, SandboxGone
 from mastrad.workspace.registry import LOCAL_SANDBOX
 from mastrad.workspace.tools import tools_for
-
-T = TypeVar("T")
 
 _FULL = "all {} sandboxes are busy. Try later, or raise editor.max_sandboxes."
 
@@ -61,7 +58,7 @@ class SandboxPool:
         for actor in actors:
             await actor.child.wait_ended()
 
-    async def _use(
+    async def _use[T](
         self,
         name: str,
         workspace: ResolvedWorkspace,

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -18,7 +18,6 @@ from mastrad.workspace.providers import (
     SandboxProvider,
 )
 
-P = TypeVar("P", bound=Provider)
 Locate = Callable[[tuple[str, ...]], Location]
 
 ENV_SCHEMA = {
@@ -95,7 +94,7 @@ def register(
         problems.error(location, "`editor` is not a MastraEditor", fix=fix)
         editor = MastraEditor()
 
-    def collect(cls: type[P], table: str, *built_in: P) -> dict[str, P]:
+    def collect[P: Provider](cls: type[P], table: str, *built_in: P) -> dict[str, P]:
         found = {provider.id: provider for provider in built_in}
         for name in getattr(settings, table):
             with problems.collect():
@@ -127,7 +126,7 @@ def _import(name: str, location: Location) -> object:
         raise ConfigError(location, f"cannot import {name!r}: {describe(error)}", fix=fix) from None
 
 
-def _convert(cls: type[P], given: object, location: Location) -> P:
+def _convert[P: Provider](cls: type[P], given: object, location: Location) -> P:
     """Converts any object with a provider's attributes to `cls`."""
     fields: dict[str, Any] = {name: getattr(given, name, None) for name in attrs.fields_dict(cls)}
     *_, factory = fields

@@ -37,7 +37,7 @@ class Workspaces:
         self._supervisor = supervisor
 
     @functools.cached_property
-    def pool(self) -> "SandboxPool":
+    def pool(self) -> SandboxPool:
         # Imported here, so that a project with no workspace never loads the code that runs one.
         from mastrad.workspace.pool import SandboxPool
 
@@ -60,7 +60,7 @@ class Workspaces:
         run_id: str | None,
         temporary: bool = False,
         by_client: bool = False,
-    ) -> "WorkspaceHandle":
+    ) -> WorkspaceHandle:
         """Returns a handle. The sandbox starts only when the handle is first used."""
         resolved = binding.inline or await self.stored(binding.id)
         spec, name = resolved.spec, f"workspace:{resolved.id}"

@@ -210,7 +210,7 @@ async def grep(
 
 
 def _matches(
-    compiled: "regex.Pattern[str]", name: str, lines: list[str], context: int
+    compiled: regex.Pattern[str], name: str, lines: list[str], context: int
 ) -> Iterator[tuple[bool, str]]:
     unseen, after = 0, -1
     for n, line in enumerate(lines):

@@ -41,7 +41,7 @@ class Manifest:
         """Reads the files and folders of any version's build. Returns `None` if there is none."""
         try:
             data = json.loads((folder / MANIFEST).read_bytes())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         match data:
             case {"generator": "mastrad", "files": dict(files), "folders": list(folders)}:

@@ -42,7 +42,7 @@ class Folder:
         entry = self._named(name)
         return Path(entry) if entry and entry.is_file() else None
 
-    def folder(self, name: str) -> "Folder | None":
+    def folder(self, name: str) -> Folder | None:
         entry = self._named(name)
         return Folder(Path(entry), self._problems) if entry and entry.is_dir() else None
 
@@ -55,7 +55,7 @@ class Folder:
             Path(entry) for entry in self._entries if self._is_not_symlink(entry) and entry.is_dir()
         ]
 
-    def folders(self) -> list["Folder"]:
+    def folders(self) -> list[Folder]:
         return [Folder(path, self._problems) for path in self.folder_paths()]
 
     def _named(self, name: str) -> os.DirEntry[str] | None:

@@ -21,7 +21,7 @@ from mastrad.project.discovery.folders import is_own
 from mastrad.project.discovery.imports import imports_in
 
 _projects = itertools.count()
-_by_root: dict[Path, "Modules"] = {}
+_by_root: dict[Path, Modules] = {}
 
 
 class ImportTimeout(ConfigError):
@@ -149,7 +149,7 @@ class Modules:
         self._stale = dict(self._unloaded)
         sys.modules.update(self._stale)
 
-    def search(self, folder: Path) -> "_Finder":
+    def search(self, folder: Path) -> _Finder:
         self._on_search(folder)
         finder = sys.path_importer_cache[str(folder)] = _Finder(self, folder)
         return finder
@@ -189,7 +189,7 @@ class Modules:
         return name
 
 
-def _path_hook(entry: str) -> "_Finder":
+def _path_hook(entry: str) -> _Finder:
     """Claims a project's packages, and the folders of its own that it puts on `sys.path`."""
     folder = Path(entry).resolve()
     for root in folder.parents:

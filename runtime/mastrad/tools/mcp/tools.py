@@ -33,9 +33,9 @@ class _Server(LazyActor):
     id: str
     settings: ServerSettings
     root: Path
-    latest: "dict[str, Connection]"
+    latest: dict[str, Connection]
 
-    async def run(self, *, task_status: "trio.TaskStatus[Connection]") -> None:
+    async def run(self, *, task_status: trio.TaskStatus[Connection]) -> None:
         def started() -> None:
             if not self.retired:
                 self.latest[self.id] = connection
@@ -49,7 +49,7 @@ class _Server(LazyActor):
         connection = module.Connection(self.id, self.settings, self.root)
         await connection.run(started)
 
-    async def connection(self) -> "Connection":
+    async def connection(self) -> Connection:
         # A restart may hang several times over, before the supervisor gives up.
         with trio.move_on_after(self.settings.start_timeout + self.settings.timeout):
             while True:

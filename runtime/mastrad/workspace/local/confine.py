@@ -25,7 +25,7 @@ def adopt_orphans() -> None:
     _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)  # so that no command can look inside this process
 
 
-def apply(policy: "Any") -> None:
+def apply(policy: Any) -> None:
     if not (program := policy["filter"]):
         return
     _call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
@@ -44,7 +44,7 @@ def apply(policy: "Any") -> None:
     waiting.release()
 
 
-def _landlock(policy: "Any") -> None:
+def _landlock(policy: Any) -> None:
     scopes = 3 if policy["scoped"] else 0  # abstract sockets and signals
     ruleset = _call("syscall", _CREATE_RULESET, struct.pack("3Q", _EVERYTHING, 0, scopes), 24, 0)
     for paths, rights in (
@@ -61,7 +61,7 @@ def _landlock(policy: "Any") -> None:
     os.close(ruleset)
 
 
-def _broker(waiting: _thread.LockType, listeners: list[int], policy: "Any") -> None:
+def _broker(waiting: _thread.LockType, listeners: list[int], policy: Any) -> None:
     """Handles the calls that change a file's mode or times, which Landlock does not restrict."""
     waiting.acquire()
     names = {number: name for name, number in policy["calls"].items()}

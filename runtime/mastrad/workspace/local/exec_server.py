@@ -28,7 +28,7 @@ LINUX = sys.platform == "linux"
 SIGNALS = (_signal.SIGPIPE, _signal.SIGXFSZ)  # which Python ignores, and commands must not
 
 
-def receive(sock: _socket.socket) -> "tuple[Any, list[int]]":
+def receive(sock: _socket.socket) -> tuple[Any, list[int]]:
     """Returns a message and the descriptors that came with it, or `None` at the end."""
     head, extras, _, _ = sock.recvmsg(4, _socket.CMSG_SPACE(8))
     if len(head) < 4:
@@ -70,7 +70,7 @@ def count_descendants(pid: int, limit: int) -> int:
     return len(tree)
 
 
-def kill_children(keep: "Any") -> None:
+def kill_children(keep: Any) -> None:
     while pids := [pid for pid in children(os.getpid()) if pid not in keep]:
         for pid in pids:
             if (group := os.getpgid(pid)) != os.getpgrp():
@@ -87,7 +87,7 @@ def send_line(sock: _socket.socket, line: bytes) -> None:
         pass
 
 
-def run_worker(sock: _socket.socket, policy: "Any", tick: int) -> None:
+def run_worker(sock: _socket.socket, policy: Any, tick: int) -> None:
     wakeup = watch_children()
     if os.access(OOM_SCORE, os.W_OK):
         with open(OOM_SCORE, "w") as file:
@@ -138,7 +138,7 @@ def wait_for_command(pid: int, sock: _socket.socket, wakeup: int, tick: int) -> 
     return clean
 
 
-def serve(control: _socket.socket, policy: "Any") -> None:
+def serve(control: _socket.socket, policy: Any) -> None:
     workers: dict[int, _socket.socket] = {}
     wakeup = watch_children()
     ticks, tick = os.pipe()

@@ -11,7 +11,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Self, TypeVar
+from typing import Self
 
 import attrs
 import trio
@@ -20,8 +20,6 @@ from mastrad.core.errors import MastradError
 from mastrad.workspace.local.folders import make_private
 from mastrad.workspace.local.isolation import readable
 from mastrad.workspace.providers import Config, Entry, os_error
-
-T = TypeVar("T")
 
 MAX_LINKS = 40
 
@@ -110,7 +108,7 @@ class LocalFilesystem:
 
         await self._at(path, delete, follow=False)
 
-    async def _at(
+    async def _at[T](
         self, path: str, work: Callable[[int, str], T], create: bool = False, follow: bool = True
     ) -> T:
         def run() -> T:
