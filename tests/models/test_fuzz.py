@@ -74,7 +74,7 @@ def test_damaged_events_never_spoil_a_thread(name):
 @each_api
 def test_nesting_of_any_depth_is_read_or_refused(name):
     data, outcomes = framed(events_of(name, next(randoms()))).replace(b'"a": 1', b'"a": @'), set()
-    for depth in 1, *range(850, 1000), 100_000:
+    for depth in 1, *range(850, 1000), 100_000, 2_000_000:
         reader, value = api_of(target(name).provider).reader("p/m"), b"[" * depth + b"]" * depth
         try:
             reader.feed(b'data: {"choices": [{"delta": {"content": %b}}]}\n\n' % value)

@@ -14,6 +14,7 @@ import trio
 
 from mastrad.core.errors import MastradError, describe, require_extra
 from mastrad.models.failures import classify
+from mastrad.models.local.fetch import import_hub
 from mastrad.models.providers import Provider
 from mastrad.models.remote import model_error
 from mastrad.net.http import HttpError, Pool, Route
@@ -104,9 +105,10 @@ class LocalEmbedder:
 
 @functools.cache
 def _load(source: str, root: Path) -> tuple[Any, Any]:
-    import huggingface_hub as hub
     import onnxruntime
     import tokenizers
+
+    hub = import_hub()
 
     def file(name: str) -> str:
         if (root / source).is_dir():

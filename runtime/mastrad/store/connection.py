@@ -60,7 +60,7 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?mode={mode}"
     return sqlite3.connect(
         uri,
-        OPEN_TIMEOUT,
+        timeout=OPEN_TIMEOUT,
         factory=_Connection,
         isolation_level=None,
         check_same_thread=False,

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from mastrad.core.errors import MastradError, describe
@@ -30,9 +31,17 @@ def fetch(source: str) -> Path:
     return target
 
 
-def _download(source: str, target: Path) -> None:
+def import_hub() -> Any:
     import huggingface_hub as hub
+    from huggingface_hub import constants
 
+    # Its HTTP client overflows on a timeout of over 24 days, which is how some say "none".
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86400)
+    return hub
+
+
+def _download(source: str, target: Path) -> None:
+    hub = import_hub()
     print(f"Downloading {source}, once, into {target.parent}", file=sys.stderr)
     repo, _, quantisation = source.partition(":")
     partial = target.with_suffix(".partial")
