@@ -17,8 +17,7 @@ from mastrad.agent.plan import Services
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.results import RunResult
 from mastrad.definitions import RootSpec
-from mastrad.job.actor import JobRequest, job_actor
-from mastrad.job.job import Executor, Job
+from mastrad.job.job import Executor, Job, JobRequest, job_actor
 from mastrad.models.catalog import Models
 from mastrad.net.http import Pool
 from mastrad.project.directory import Directory

@@ -4,7 +4,7 @@ import attrs
 import pytest
 import trio
 
-from mastrad import MastradError
+from mastrad import MastradError, RunContext
 from mastrad.core.messages import Usage
 from tests.support.provider import Gate, Refusal, call, delta, says
 
@@ -195,3 +195,24 @@ async def test_a_request_that_cannot_start_is_an_error(open_agent):
         await app.run("main", "Mine", run_id="1", resource="ada")
         with pytest.raises(MastradError, match="another resource's"):
             await app.run("main", "Hi", run_id="1", resource="bob")
+
+
+@pytest.mark.parametrize("input", ["", []])
+async def test_an_empty_input_is_refused(open_agent, input):
+    async with open_agent() as app:
+        with pytest.raises(MastradError, match="input must not be empty"):
+            await app.run("main", input)
+
+
+async def test_a_function_may_be_annotated_with_what_only_a_type_checker_imports(ask):
+    def instructions(ctx: Absent) -> Absent:  # noqa: F821
+        return "Be brief."
+
+    def shout(text: Absent, ctx: RunContext) -> Absent:  # noqa: F821
+        return text.upper()
+
+    def short(output: Absent):  # noqa: F821
+        return 1
+
+    result, _ = await ask(instructions=instructions, output_processors=[shout], scorers=[short])
+    assert result.text == "HI"

@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import subprocess
 import sys
 
@@ -309,5 +310,7 @@ def test_a_project_imports_neither_the_editor_nor_schedules_until_it_uses_them(p
     config = "import mastrad\nconfig = mastrad.agent_config(model='fake/main')"
     root = project.write(agent(), {"agents/main/config.py": config}).root
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
-    unused = "api.editor", "api.schedules", "app.stored", "app.schedules.definition"
-    assert {f"mastrad.{name}" for name in (*unused, "workspace.pool")}.isdisjoint(loaded)
+    unused = "api.stored_agents api.schedules project.stored.link schedules.cron workspace.pool"
+    unused += " memory.history scorers.run skills.checks workflow.steps processors.guard"
+    for name in unused.split():
+        assert importlib.util.find_spec(f"mastrad.{name}") and f"mastrad.{name}" not in loaded

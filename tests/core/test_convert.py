@@ -15,7 +15,6 @@ def nested(depth):
     [
         ({"agent": None}, "agent: expected a string, got null"),
         ({"stream": "false"}, "stream: expected true or false, got str"),
-        ({"input": ""}, "input must not be empty"),
         ({"input": {"content": "x"}}, "input: expected a list"),
         ({"input": ["x"]}, "input.0: expected a map"),
         ({"input": [{"content": "x", "role": "tool"}]}, "one of: user, assistant, system"),

@@ -1,7 +1,6 @@
 """Checks one agent's definition, and turns it into an `AgentSpec`."""
 
 import functools
-import inspect
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -13,7 +12,7 @@ from mastrad.agent.definition import Agent, Function, tools_by_key
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.options import RunOptions
-from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.core.problems import ConfigError, Location, Problems, signature_of
 from mastrad.job.run import WORKFLOW
 from mastrad.memory.definition import check_memory
 from mastrad.models.base import Model
@@ -182,7 +181,7 @@ def _tools(agent: Agent, problems: Problems) -> dict[str, Tool] | Function:
 
 def _check_dynamic(function: Function, owner: Location, problems: Problems) -> None:
     try:
-        inspect.signature(function).bind("the context")
+        signature_of(function).bind("the context")
     except TypeError, ValueError:
         message = "this function is called with the run's context, which it does not take"
         fix = "Give it one parameter: def f(ctx: RunContext)."

@@ -44,7 +44,7 @@ class Plan:
     models: Sequence[Model]
     max_retries: int
     tools: Toolbox
-    history: memory.ThreadHistory | None
+    history: "memory.ThreadHistory | None"  # noqa: UP037  (attrs would evaluate it, and import it)
     reminders: Sequence[Message]
 
     def request(self, job: Job) -> ModelRequest:

@@ -7,7 +7,7 @@ import attrs
 
 from mastrad import scorers
 from mastrad.agent.definition import Agent, Function
-from mastrad.core.convert import Invalid, parse
+from mastrad.core.convert import Invalid
 from mastrad.core.messages import Message, ToolSpec
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import Location
@@ -64,7 +64,7 @@ class AgentSpec:
     options: RunOptions
     max_retries: int
     hooks: Hooks
-    scorers: tuple[scorers.ScorerSpec, ...]
+    scorers: "tuple[scorers.ScorerSpec, ...]"  # noqa: UP037  (or attrs would import it)
     workflows: tuple[str, ...]
     children: dict[str, AgentSpec | str] = attrs.field(factory=dict, repr=False)
     """By key; a string is a top-level agent's id. Filled in last, since there may be cycles."""
@@ -85,15 +85,10 @@ class AgentSpec:
     def prompt(self, arguments: Any) -> str:
         return str(_PROMPT.build(arguments)["prompt"])
 
-    def messages(self, input: Any) -> Sequence[Message]:
-        """Checks a run's input, which is text or a list of messages."""
+    def messages(self, input: str | Sequence[Message]) -> Sequence[Message]:
         if not input:
             raise Invalid([(("input",), "input must not be empty", "")])
-        return (
-            [Message(parse(str, input))]
-            if isinstance(input, str)
-            else parse(tuple[Message, ...], input)
-        )
+        return [Message(input)] if isinstance(input, str) else input
 
     def subagents(self, runnables: Mapping[str, Runnable]) -> dict[str, Subagent]:
         """Resolves its children and workflows among a project's `runnables`, by tool name."""

@@ -5,10 +5,8 @@ from typing import Any
 import attrs
 
 from mastrad.agent.spec import AgentSpec
-from mastrad.api.following import start_run
+from mastrad.api.params import StartParams
 from mastrad.api.table import NoParams, method
-from mastrad.api.validators import not_empty
-from mastrad.core.convert import JsonObject
 from mastrad.core.errors import no_memory
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message
@@ -24,16 +22,11 @@ class AgentParams:
 
 
 @attrs.frozen
-class RunParams:
+class RunParams(StartParams):
     agent: str
-    input: str | tuple[Message, ...] = attrs.field(validator=not_empty)
-    run_id: str | None = attrs.field(default=None, validator=short_name)
+    input: str | tuple[Message, ...]
     thread: str | None = attrs.field(default=None, validator=short_name)
-    resource: str | None = attrs.field(default=None, validator=short_name)
-    context: JsonObject | None = None
     options: RunOptions | None = None
-    stream: bool = False
-    detach: bool = False
     temporary_workspace: bool = False
 
 
@@ -57,18 +50,15 @@ async def run_agent(runtime: Runtime, params: RunParams, sink: Sink) -> RunResul
     agent = await runtime.directory.agent(params.agent)
     if params.thread and not agent.memory:
         raise no_memory(agent.id)
-    messages = [Message(params.input)] if isinstance(params.input, str) else params.input
-    how = params.thread, params.options, params.temporary_workspace
-    return await start_run(runtime.runs, agent.id, messages, params, sink, *how)
+    more = {key: getattr(params, key) for key in ("thread", "options", "temporary_workspace")}
+    return await params.start(runtime.runs, agent.id, agent.messages(params.input), sink, **more)
 
 
 def _describe(agent: AgentSpec, definitions: Definitions) -> dict[str, Any]:
     """Describes an agent, leaving out what a function decides at each run."""
     models = [] if callable(agent.model) else [getattr(m, "name", m) for m in agent.model]
     tools = {} if callable(agent.tools) else agent.tools
-    children = [
-        s for s in agent.subagents(definitions.runnables).values() if s.key in agent.children
-    ]
+    children = agent.subagents(definitions.runnables).values()
     skills = agent.skills.by_name if agent.skills and not callable(agent.skills) else {}
     return {
         "id": agent.id,
@@ -86,6 +76,8 @@ def _describe(agent: AgentSpec, definitions: Definitions) -> dict[str, Any]:
         "descriptions": {
             "tools": {name: tool.spec.description for name, tool in tools.items()},
             "skills": {name: skill.description for name, skill in skills.items()},
-            "subagents": {child.key: child.runnable.description for child in children},
+            "subagents": {
+                c.key: c.runnable.description for c in children if c.key in agent.children
+            },
         },
     }

@@ -5,7 +5,7 @@ from typing import Any, get_args
 
 import attrs
 
-from mastrad.api.following import following
+from mastrad.api.params import FollowParams
 from mastrad.api.table import NoParams, method
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import Sink
@@ -23,10 +23,8 @@ class ScheduleId:
 
 
 @attrs.frozen
-class FireParams:
+class FireParams(FollowParams):
     schedule: str
-    stream: bool = False
-    detach: bool = False
 
 
 @method("schedules.list")
@@ -61,7 +59,7 @@ async def run(runtime: Runtime, params: FireParams, sink: Sink) -> RunResult:
         raise MastradError("schedule_skipped", message)
     if params.detach:
         return await runtime.runs.get(run_id)
-    how = following(params, sink)
+    how = params.following(sink)
     return await runtime.runs.wait_through_sleeps(await runtime.runs.wait(run_id, 0, how.sink), how)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 import attrs
 
 from mastrad.api.agents import RunParams, run_agent
+from mastrad.api.params import PAGE_SIZE, POSITION
 from mastrad.api.table import method
-from mastrad.api.validators import PAGE_SIZE, POSITION, not_empty
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
@@ -30,7 +30,7 @@ class ListParams:
 @attrs.frozen
 class EvaluateParams:
     agent: str
-    input: str | tuple[Message, ...] = attrs.field(validator=not_empty)
+    input: str | tuple[Message, ...]
     expected: Any = None
     resource: str | None = attrs.field(default=None, validator=short_name)
     context: JsonObject | None = None
@@ -52,11 +52,13 @@ async def evaluate(runtime: Runtime, params: EvaluateParams, sink: Sink) -> dict
         message = f"agent {agent.id!r} has no scorers. Add one to its folder, as scorers/<key>.py."
         raise MastradError("no_scorers", message)
     run_id = new_run_id()
-    run = RunParams(
-        agent.id, params.input, run_id, resource=params.resource, context=params.context
-    )
+    whose: dict[str, Any] = {
+        "run_id": run_id,
+        "resource": params.resource,
+        "context": params.context,
+    }
     with scoring.keeping(run_id) as answers:
-        result = await run_agent(runtime, run, sink)
+        result = await run_agent(runtime, RunParams(agent.id, params.input, **whose), sink)
     if result.status == "suspended":
         await cancel(runtime.runs, run_id)  # a case is not for anyone to answer later
     cases = [attrs.evolve(answer, expected=params.expected) for answer in answers]

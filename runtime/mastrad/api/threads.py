@@ -6,8 +6,8 @@ from typing import Any
 
 import attrs
 
+from mastrad.api.params import PAGE_SIZE
 from mastrad.api.table import method
-from mastrad.api.validators import PAGE_SIZE
 from mastrad.core.convert import JsonObject, converter
 from mastrad.core.errors import MastradError, no_memory
 from mastrad.core.events import Sink
@@ -44,7 +44,7 @@ class PageParams(ThreadParams):
 
 
 @attrs.frozen(kw_only=True)
-class WindowParams:
+class OffsetParams:
     resource: str | None = None
     offset: int = attrs.field(default=0, validator=_COUNT)
     limit: int = attrs.field(default=100, validator=_COUNT)
@@ -56,13 +56,13 @@ class WindowParams:
 
 
 @attrs.frozen(kw_only=True)
-class ThreadWindowParams(WindowParams):
+class ThreadsParams(OffsetParams):
     agent: str | None = None
     order: Order = "created_at"
 
 
 @attrs.frozen(kw_only=True)
-class MessageWindowParams(WindowParams):
+class MessagesParams(OffsetParams):
     thread: str
 
 
@@ -95,9 +95,7 @@ async def list_threads(runtime: Runtime, params: ListParams, sink: Sink) -> dict
 
 
 @method("threads.page")
-async def page_of_threads(
-    runtime: Runtime, params: ThreadWindowParams, sink: Sink
-) -> dict[str, Any]:
+async def page_threads(runtime: Runtime, params: ThreadsParams, sink: Sink) -> dict[str, Any]:
     """For numbered pages: `{threads, total}`, from `offset` on."""
     store, wanted = runtime.store.threads, {"agent": params.agent, "resource": params.resource}
     threads = await store.page(params.page, params.order, **wanted)
@@ -134,9 +132,7 @@ async def list_messages(runtime: Runtime, params: PageParams, sink: Sink) -> dic
 
 
 @method("threads.message_page")
-async def page_of_messages(
-    runtime: Runtime, params: MessageWindowParams, sink: Sink
-) -> dict[str, Any]:
+async def page_messages(runtime: Runtime, params: MessagesParams, sink: Sink) -> dict[str, Any]:
     """For numbered pages: `{messages, total}`. A page reads oldest first, and counts no results."""
     threads = runtime.store.threads
     await threads.get(params.thread, params.resource)
@@ -209,14 +205,8 @@ def _describe(stored: StoredMessage) -> dict[str, Any]:
             calls = [
                 {"call_id": c.id, "tool": c.tool, "arguments": c.arguments} for c in message.calls
             ]
-            cut = message.finish == "interrupted"
-            return {
-                "role": "assistant",
-                "content": message.text,
-                "tool_calls": calls,
-                "interrupted": cut,
-                **where,
-            }
+            more = {"tool_calls": calls, "interrupted": message.finish == "interrupted"}
+            return {"role": "assistant", "content": message.text, **more, **where}
         case ToolResult():
             about = {"call_id": message.call_id, "tool": message.tool, "is_error": message.is_error}
             return {"role": "tool", "content": message.result, **about, **where}

@@ -4,11 +4,10 @@ from typing import Any
 
 import attrs
 
-from mastrad.api.following import following, start_run
+from mastrad.api.params import FollowParams, StartParams
 from mastrad.api.table import NoParams, method
-from mastrad.core.convert import JsonObject, check_json
+from mastrad.core.convert import check_json
 from mastrad.core.events import Sink
-from mastrad.core.options import short_name
 from mastrad.core.results import RunResult
 from mastrad.job.run import WORKFLOW
 from mastrad.runs.signals import NO_VALUE, answer_step
@@ -21,24 +20,17 @@ def _is_json(_: object, __: object, value: object) -> None:
 
 
 @attrs.frozen
-class RunParams:
+class RunParams(StartParams):
     workflow: str
     input: Any = None
-    run_id: str | None = attrs.field(default=None, validator=short_name)
-    resource: str | None = attrs.field(default=None, validator=short_name)
-    context: JsonObject | None = None
-    stream: bool = False
-    detach: bool = False
 
 
 @attrs.frozen
-class ResumeParams:
+class ResumeParams(FollowParams):
     run_id: str
     value: Any = attrs.field(default=NO_VALUE, validator=_is_json)
     repeat: bool = False
     step: str | None = None
-    stream: bool = False
-    detach: bool = False
 
 
 @method("workflows.list")
@@ -59,13 +51,13 @@ async def list_workflows(runtime: Runtime, params: NoParams, sink: Sink) -> list
 async def run_workflow(runtime: Runtime, params: RunParams, sink: Sink) -> RunResult:
     """Runs a workflow. Its output is the result's `object`. A `run_id` never runs twice."""
     workflow = await runtime.directory.find(WORKFLOW + params.workflow)
-    return await start_run(runtime.runs, workflow.id, workflow.messages(params.input), params, sink)
+    return await params.start(runtime.runs, workflow.id, workflow.messages(params.input), sink)
 
 
 @method("workflows.resume")
 async def resume_workflow(runtime: Runtime, params: ResumeParams, sink: Sink) -> RunResult:
     """Gives a waiting step its `value`, or lets an interrupted one `repeat`. `step` says which."""
-    runs, how = runtime.runs, following(params, sink)
+    runs, how = runtime.runs, params.following(sink)
     result = await answer_step(runs, params.run_id, params.step, params.value, params.repeat, how)
     return await runs.wait_through_sleeps(result, how)
 

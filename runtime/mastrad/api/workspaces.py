@@ -93,19 +93,12 @@ async def list_files(runtime: Runtime, params: PathParams, sink: Sink) -> list[d
 async def _open(runtime: Runtime, where: Where) -> WorkspaceHandle:
     if (where.agent is None) == (where.workspace is None):
         raise Invalid([((), "name an `agent` or a `workspace`", "Give exactly one.")])
-    binding = (
-        Binding(where.workspace or "")
-        if where.agent is None
-        else await _binding(runtime, where.agent)
-    )
+    binding: Binding | None = Binding(where.workspace or "")
+    if where.agent is not None:
+        binding = (await runtime.directory.agent_at(where.agent)).workspace
+    if not binding:
+        fix = "Give it a workspace.py or a workspace/ folder."
+        raise MastradError("no_workspace", f"agent {where.agent!r} has no workspace. {fix}")
     return await runtime.workspaces.open(
         binding, resource=where.resource, thread=where.thread, run_id=where.run_id, by_client=True
     )
-
-
-async def _binding(runtime: Runtime, path: str) -> Binding:
-    agent = await runtime.directory.agent_at(path)
-    if not agent.workspace:
-        message = f"agent {path!r} has no workspace. Give it a workspace.py or a workspace/ folder."
-        raise MastradError("no_workspace", message)
-    return agent.workspace

@@ -50,7 +50,7 @@ class Attachment:
 
 
 def too_much(parts: Sequence[Part]) -> str | None:
-    """What is wrong with sending these together, if anything."""
+    """Says what is wrong with sending these together, if anything."""
     if len(parts) > MAX_COUNT or sum(len(part.data or b"") for part in parts) > MAX_BYTES:
         return f"the attachments pass {MAX_COUNT} files or {MAX_BYTES >> 20} MiB. Attach less."
     return None
@@ -68,7 +68,7 @@ def _read(path: Path) -> bytes:
 
 
 def _type_of(data: bytes, name: str) -> str:
-    """By content before name, since providers refuse an image that is not what it says."""
+    """Goes by content before name, since providers refuse an image that is not what it says."""
     for media_type, signature in _SIGNATURES.items():
         if re.match(signature, data):
             return media_type

@@ -1,8 +1,11 @@
 """Mistakes in a project: where each one is, and how to fix it."""
 
 import contextlib
+import functools
+import inspect
 import os
 import sys
+from annotationlib import Format
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
@@ -10,6 +13,9 @@ from typing import Literal
 import attrs
 
 from mastrad.core.errors import MastradError
+
+# A user's annotations may name what is imported only for a type checker.
+signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
 
 @attrs.frozen
@@ -24,7 +30,7 @@ class Location:
 
 
 def caller() -> Location:
-    """The line that is making an attrs instance, for use as a field's factory."""
+    """Finds the line that is making an attrs instance, for use as a field's factory."""
     frame = sys._getframe(2)
     return Location(Path(frame.f_code.co_filename), frame.f_lineno)
 

@@ -1,12 +1,14 @@
-"""One agent's or workflow's part in a run. All that it does passes through `record` or `stream`."""
+"""A job, which is one agent's or workflow's part in a run, and the actor that serves jobs."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 import trio
 
+from mastrad.actors.bus import Bus, Request
+from mastrad.actors.supervisor import ChildSpec
 from mastrad.core import events
 from mastrad.core.context import RunContext, current_run_id
 from mastrad.core.convert import converter
@@ -21,7 +23,6 @@ from mastrad.job.run import Hook, Run, Runnable
 from mastrad.tools.invoke import ThreadPool
 
 log = logging.getLogger(__name__)
-
 CANCEL_GRACE = 10.0
 
 
@@ -36,7 +37,7 @@ class Executor:
 
 @attrs.define(eq=False)
 class Job:
-    """A request to an actor. The actor's task enters `scope`, and the sender cancels it."""
+    """All that it does passes through `record` or `stream`. Its sender cancels its `scope`."""
 
     run: Run
     spec: Runnable
@@ -222,3 +223,26 @@ class Job:
         self._result = result
         self.finished.set()
         self.run.events.drafts.discard(self.draft)
+
+
+class JobRequest(Request, Protocol):
+    """A delegated job, or the worker of a root job."""
+
+    async def serve(self, executor: Executor) -> None: ...
+
+
+def job_actor(address: str, bus: Bus[JobRequest], executor: Executor) -> ChildSpec:
+    mailbox = bus.open(address)
+
+    @trio.lowlevel.enable_ki_protection
+    async def serve(request: JobRequest) -> None:
+        await request.serve(executor)
+
+    async def run(*, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+        await mailbox.serve(serve)
+
+    def report() -> dict[str, int]:
+        return {"runs": mailbox.active, "abandoned_threads": executor.threads.abandoned}
+
+    return ChildSpec(address, run, on_park=mailbox.close, report=report)

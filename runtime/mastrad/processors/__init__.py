@@ -6,9 +6,9 @@ from mastrad.core import lazy_exports
 
 if TYPE_CHECKING:
     from mastrad.processors.guard import Guard as Guard
-    from mastrad.processors.limit import LimitInput as LimitInput
+    from mastrad.processors.guard import LimitInput as LimitInput
     from mastrad.processors.redact import Redact as Redact
 
-_MODULES = {"Guard": "guard", "LimitInput": "limit", "Redact": "redact"}
+_MODULES = {"Guard": "guard", "LimitInput": "guard", "Redact": "redact"}
 __all__ = list(_MODULES)
 __getattr__ = lazy_exports(__name__, _MODULES)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mastrad.core.context import RunContext
 from mastrad.core.errors import suggest
-from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.core.problems import ConfigError, Location, Problems, signature_of
 from mastrad.job.run import Hook, Hooks
 from mastrad.models.judge import CheckJudge, Judge
 from mastrad.processors.definition import INPUT_TEXT, Judging, Processor
@@ -34,8 +34,8 @@ def check_processors(
         list(_side(given, side, location, check_judge, problems))
         for given, side in ((inputs, "input"), (outputs, "output"))
     )
-    # One processor may be in both lists, and its tool hooks still run once.
     screens_input = any(hook.kind in ("process_input", INPUT_TEXT) for hook in before)
+    # One processor may be in both lists, and its tool hooks still run once.
     return Hooks(tuple(dict.fromkeys(before + after)), tuple(after), screens_input)
 
 
@@ -57,7 +57,7 @@ def _hooks(processor: object, side: Side, location: Location, judge: Judge | Non
     if inspect.isroutine(processor) or isinstance(processor, functools.partial):
         kind = INPUT_TEXT if side == "input" else "process_output"
         name = getattr(getattr(processor, "func", processor), "__name__", "?")
-        return [_hook(kind, name, processor, ("text",), location, None)]
+        return [_hook(kind, name, processor, location, None)]
     if not isinstance(processor, Processor):
         what = "a class" if isinstance(processor, type) else f"a {type(processor).__name__}"
         fix = "Give a function of the text, or an instance of a Processor."
@@ -75,23 +75,15 @@ def _hooks(processor: object, side: Side, location: Location, judge: Judge | Non
             location, message, fix=f"Move it, or define one of: {', '.join(fitting)}."
         )
     return [
-        _hook(kind, title, defined[kind], HOOKS[kind][0], location, judge)
-        for kind in fitting
-        if kind in defined
+        _hook(kind, title, defined[kind], location, judge) for kind in fitting if kind in defined
     ]
 
 
-def _hook(
-    kind: str,
-    name: str,
-    function: Any,
-    given: tuple[str, ...],
-    owner: Location,
-    judge: Judge | None,
-) -> Hook:
+def _hook(kind: str, name: str, function: Any, owner: Location, judge: Judge | None) -> Hook:
+    given = HOOKS[kind][0] if kind in HOOKS else ("text",)
     location, wants = location_of(function, owner), {}
     try:
-        signature = inspect.signature(function)
+        signature = signature_of(function)
     except ValueError:  # a built-in, such as str.strip may be
         return Hook(kind, name, function, location, ())
     for parameter in list(signature.parameters.values())[len(given) :]:
@@ -113,4 +105,5 @@ def _hook(
 
 
 def _is_context(annotation: object) -> bool:
-    return RunContext in (annotation, *typing.get_args(annotation)) or annotation == "RunContext"
+    name = getattr(annotation, "__forward_arg__", annotation)
+    return RunContext in (annotation, *typing.get_args(annotation)) or name == "RunContext"

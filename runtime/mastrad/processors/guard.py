@@ -1,4 +1,4 @@
-"""A policy in words, which a model enforces. With no verdict, nothing passes."""
+"""Guards that trip a run: a policy that a model enforces, and a limit on the size of input."""
 
 import logging
 from typing import Any
@@ -7,19 +7,19 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError
-from mastrad.core.messages import Message
+from mastrad.core.messages import Message, Part
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, caller
 from mastrad.models.base import ModelChoice, ModelError
-from mastrad.processors.definition import Judging, Tripwire
+from mastrad.processors.definition import Judging, Processor, Tripwire
 
 log = logging.getLogger(__name__)
-
 _TASK = (
     "You enforce this policy for an assistant:\n\n{}\n\n"
     "You are given either an `input` to the assistant or an `output` from it. Give a `reason` in "
     "one sentence, and then `allowed`: true if it keeps to the policy, and false if it does not."
 )
+_SIZE = attrs.validators.and_(attrs.validators.instance_of(int), attrs.validators.ge(0))
 
 
 @attrs.frozen
@@ -35,7 +35,7 @@ def _in_words(_: object, field: attrs.Attribute[Any], value: object) -> None:
 
 @attrs.frozen(eq=False, kw_only=True)
 class Guard(Judging):
-    """Trips on the input, or on a reply, that a model finds to be against the policy."""
+    """Trips on the input, or on a reply, that a model finds against the policy or cannot judge."""
 
     policy: str = attrs.field(validator=_in_words, kw_only=False)
     model: ModelChoice | None = None
@@ -66,3 +66,28 @@ class Guard(Judging):
         if not verdict.allowed:
             log.info("the guard in %s tripped: %s", self.location, verdict.reason[:500])
             raise Tripwire(self.reason, retry=self.retry)
+
+
+@attrs.frozen
+class LimitInput(Processor):
+    """Trips on an input that is larger than this, all of its messages taken together."""
+
+    characters: int = attrs.field(validator=_SIZE)
+    attachment_bytes: int = attrs.field(default=0, validator=_SIZE, kw_only=True)
+
+    async def process_input(self, messages: list[Message]) -> None:
+        parts = [part for message in messages for part in _parts(message)]
+        if (size := sum(len(part.text or "") for part in parts)) > self.characters:
+            raise Tripwire(
+                f"The input has {size:,} characters, and the limit is {self.characters:,}."
+            )
+        size = sum(len(each or "") for part in parts for each in (part.data, part.url, part.name))
+        if size > self.attachment_bytes:
+            raise Tripwire(
+                f"The attachments have {size:,} bytes, and the limit is {self.attachment_bytes:,}."
+            )
+
+
+def _parts(message: Message) -> tuple[Part, ...]:
+    content = message.content
+    return (Part("text", content),) if isinstance(content, str) else content

@@ -19,8 +19,7 @@ from mastrad.core.events import Entry, Sink
 from mastrad.core.messages import Message
 from mastrad.core.results import RESUMABLE, Failure, RunResult
 from mastrad.definitions import Definitions, RootSpec
-from mastrad.job.actor import JobRequest
-from mastrad.job.job import Job
+from mastrad.job.job import Job, JobRequest
 from mastrad.job.publisher import Publisher
 from mastrad.job.run import Run
 from mastrad.models.catalog import Models

@@ -1,6 +1,5 @@
 """Checks a schedule: first by itself, and then against the agent or workflow that it names."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import attrs
 from mastrad.core.convert import Invalid, check_json, parse
 from mastrad.core.errors import suggest
 from mastrad.core.options import short_name
-from mastrad.core.problems import ConfigError, Location
+from mastrad.core.problems import ConfigError, Location, signature_of
 from mastrad.definitions import Definitions
 from mastrad.schedules.cron import Cron
 from mastrad.schedules.definition import Kind, ScheduleSpec
@@ -79,7 +78,7 @@ def check_target(schedule: ScheduleSpec, definitions: Definitions) -> None:
 def _check_input(input: Any) -> None:
     try:
         if callable(input):
-            inspect.signature(input).bind("the due time")
+            signature_of(input).bind("the due time")
         else:
             check_json(input)
     except TypeError:

@@ -17,7 +17,9 @@ from typing import Any
 
 import trio
 
+from mastrad.core.convert import parse
 from mastrad.core.errors import MastradError
+from mastrad.core.messages import Message
 from mastrad.runs.manager import Runs
 from mastrad.schedules.definition import ScheduleSpec
 from mastrad.store.runs import NewRun, Request
@@ -93,6 +95,8 @@ class Scheduler:
             if callable(input) and (input := await self._call(schedule, due)) is None:
                 return False
             spec = await self._runs.directory.find(schedule.runnable)
+            if schedule.kind == "agent":
+                input = parse(str | tuple[Message, ...], input)  # type: ignore[arg-type]
             new = NewRun(run_id, spec.id, schedule.resource, schedule.thread, True, Request())
             with trio.CancelScope(shield=True):  # or the next fire would not know of this run
                 await self._runs.start(new, spec.messages(input), None)

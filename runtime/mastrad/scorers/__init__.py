@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from mastrad.core import lazy_exports
 
 if TYPE_CHECKING:
-    from mastrad.scorers.checks import ScorerSpec as ScorerSpec
-    from mastrad.scorers.checks import check_scorers as check_scorers
+    from mastrad.scorers.run import ScorerSpec as ScorerSpec
+    from mastrad.scorers.run import check_scorers as check_scorers
     from mastrad.scorers.service import Scoring as Scoring
 
 __getattr__ = lazy_exports(
-    __name__, {"ScorerSpec": "checks", "check_scorers": "checks", "Scoring": "service"}
+    __name__, {"ScorerSpec": "run", "check_scorers": "run", "Scoring": "service"}
 )

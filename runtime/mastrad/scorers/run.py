@@ -1,8 +1,8 @@
-"""Runs one scorer on one answer."""
+"""Checks an agent's scorers, and runs one on one answer."""
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat
 
 import attrs
@@ -10,19 +10,76 @@ import trio
 
 from mastrad.core.context import RunContext
 from mastrad.core.convert import Invalid, parse_json
-from mastrad.core.errors import MastradError
+from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
+from mastrad.core.problems import ConfigError, Location, Problems, signature_of
 from mastrad.core.results import RunResult
 from mastrad.models.catalog import Models
-from mastrad.scorers.checks import ScorerSpec
+from mastrad.models.judge import CheckJudge, Judge
+from mastrad.scorers.definition import Function, Scorer
+from mastrad.tools.definition import location_of
 from mastrad.tools.invoke import ThreadPool, invoke
 
+PARAMETERS = ("input", "output", "expected", "calls", "result", "ctx")
 _TASK = (
     "You grade an assistant's answer by these criteria:\n\n{}\n\n"
     "You are given the assistant's `input`, its tool `calls` and its `output`, and perhaps an "
     "answer that was `expected`. Give a `reason` in one or two sentences, and then a `score`, "
     "from 0 if the output fails the criteria to 1 if it meets them in full."
 )
+
+
+@attrs.frozen
+class ScorerSpec:
+    key: str
+    definition: Scorer
+    parameters: tuple[str, ...] = ()
+    needs_expected: bool = False
+    judge: Judge | None = None
+
+
+def check_scorers(
+    given: Mapping[Any, Any] | None, location: Location, check_judge: CheckJudge, problems: Problems
+) -> tuple[ScorerSpec, ...]:
+    if given is None or not all(isinstance(key, str) and key.isprintable() for key in given):
+        message = "`scorers` is neither a mapping nor a list of functions with different names"
+        problems.error(location, message, fix='Write it as {"key": scorer}.')
+        return ()
+    checked = []
+    for key, value in given.items():
+        with problems.collect():
+            if not callable(value):
+                fix = 'Make it a function, or scorer(judge="what a good answer is").'
+                message = f"scorer {key!r} is a {type(value).__name__}"
+                raise ConfigError(location, message, fix=fix)
+            scorer = value if isinstance(value, Scorer) else Scorer(value)
+            if scorer.function:
+                asked = _parameters(scorer.function, location_of(scorer.function, location))
+                checked.append(ScorerSpec(key, scorer, (*asked,), asked.get("expected", False)))
+            else:
+                judge = check_judge(scorer.model, scorer.location or location)
+                checked.append(ScorerSpec(key, scorer, judge=judge))
+    return tuple(checked)
+
+
+def _parameters(function: Function, location: Location) -> Mapping[str, bool]:
+    """Finds the parameters that we fill, and whether each is required."""
+    try:
+        parameters = signature_of(function).parameters.values()
+    except ValueError:
+        message = "a built-in function cannot be a scorer"
+        raise ConfigError(location, message, fix="Call it from a function of your own.") from None
+    asked = {}
+    for each in parameters:
+        required = each.default is each.empty
+        if each.name in PARAMETERS and each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY):
+            asked[each.name] = required
+        elif required:
+            message = f"a scorer's parameters are filled by name, and nothing fills `{each.name}`"
+            raise ConfigError(
+                location, message, fix=suggest(each.name, set(PARAMETERS) - {each.name})
+            )
+    return asked
 
 
 @attrs.frozen

@@ -22,8 +22,7 @@ from mastrad.core.secrets import redact
 from mastrad.job.job import Job
 from mastrad.job.progress import Progress
 from mastrad.models.catalog import Models
-from mastrad.scorers.checks import ScorerSpec
-from mastrad.scorers.run import ScoredAnswer, Verdict, run_scorer
+from mastrad.scorers.run import ScoredAnswer, ScorerSpec, Verdict, run_scorer
 from mastrad.store.scores import PendingScore, Score
 from mastrad.store.store import Store
 from mastrad.tools.invoke import ThreadPool

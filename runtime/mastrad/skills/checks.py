@@ -1,5 +1,6 @@
 """Checks an agent's skills. What the Agent Skills specification forbids, but works, only warns."""
 
+import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -9,6 +10,7 @@ import attrs
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.skills.definition import (
+    LEFT_OUT,
     LOAD,
     MANIFEST,
     READ,
@@ -17,18 +19,19 @@ from mastrad.skills.definition import (
     SkillSpec,
     skills_by_name,
 )
-from mastrad.skills.files import find_files
 from mastrad.workspace.bundles import Bundle, Bundles, File
+from mastrad.workspace.providers import MAX_FILE
 
 MAX_NAME = 256
 MAX_DESCRIPTION = 1024
-
 _STANDARD_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 _RELATIVE = re.compile(r"(?!\.)[^/\0]{1,200}(/(?!\.)[^/\0]{1,200})*")
 _PREFACE = (
     f"You have the skills below. When a task fits one, call `{LOAD}` with its name before you "
     "start, and follow what it says."
 )
+MAX_FILES = 10_000
+MAX_BYTES = 64 * 2**20
 
 
 @attrs.frozen
@@ -105,7 +108,7 @@ def _in_folder(skill: Skill, problems: Problems) -> dict[str, File | bytes]:
         raise ConfigError(
             skill.location, f"{skill.folder} is not a folder", fix="Correct `folder`."
         )
-    return dict(find_files(folder, problems))
+    return dict(_find_files(folder, problems))
 
 
 def _references(skill: _Plain, location: Location) -> dict[str, File | bytes]:
@@ -114,3 +117,35 @@ def _references(skill: _Plain, location: Location) -> dict[str, File | bytes]:
             fix = 'Use a plain file name, such as "forms.md".'
             raise ConfigError(location, f"{name[:100]!r} cannot name a reference", fix=fix)
     return {f"references/{name}": text.encode() for name, text in skill.references.items()}
+
+
+def _find_files(folder: Path, problems: Problems) -> dict[str, File]:
+    files, size, waiting = {}, 0, [("", os.path.realpath(folder))]
+    try:
+        while waiting:
+            prefix, parent = waiting.pop()
+            for entry in [e for e in os.scandir(parent) if not LEFT_OUT.fullmatch(e.name)]:
+                if entry.is_symlink():
+                    fix = "Put a copy of its target here."
+                    problems.warn(Location(Path(entry)), "skipped, since it is a symlink", fix=fix)
+                elif entry.is_dir():
+                    waiting.append((f"{prefix}{entry.name}/", entry.path))
+                elif entry.is_file():
+                    file = files[prefix + entry.name] = _file(entry)
+                    size += file.size
+            if len(files) > MAX_FILES or size > MAX_BYTES:
+                message = f"the folder holds over {MAX_FILES:,} files or {MAX_BYTES >> 20} MiB"
+                raise ConfigError(
+                    Location(folder), message, fix="Move what is not needed out of it."
+                )
+    except OSError as error:
+        location, message = Location(Path(error.filename)), f"cannot read it: {error.strerror}"
+        raise ConfigError(location, message, fix="Check its permissions.") from None
+    return dict(sorted(files.items()))
+
+
+def _file(entry: os.DirEntry[str]) -> File:
+    if (stat := entry.stat()).st_size > MAX_FILE:
+        message = f"the file is over {MAX_FILE >> 20} MiB"
+        raise ConfigError(Location(Path(entry)), message, fix="Shrink it, or split it.")
+    return File(entry.path, stat.st_size, stat.st_mode, stat.st_mtime_ns)

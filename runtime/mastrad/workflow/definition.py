@@ -11,7 +11,7 @@ import msgspec
 from mastrad.core.convert import Invalid, check_json
 from mastrad.core.messages import Message
 from mastrad.core.options import RunOptions
-from mastrad.core.problems import ConfigError, Location
+from mastrad.core.problems import ConfigError, Location, signature_of
 from mastrad.core.schema import Schema
 from mastrad.job.delegation import tool_name
 from mastrad.job.run import WORKFLOW, Hooks
@@ -63,14 +63,14 @@ def is_meant_as_workflow(function: object) -> bool:
     """Tells a workflow from a helper that happens to have its file's name."""
     if not inspect.isfunction(function):
         return False
-    names = list(inspect.signature(function).parameters)
+    names = list(signature_of(function).parameters)
     return names[:1] == ["ctx"] or (inspect.iscoroutinefunction(function) and len(names) == 2)
 
 
 def check_workflow(key: str, function: Any, owner: Location) -> WorkflowSpec:
     location = location_of(function, owner)
     check_name(tool_name(WORKFLOW + key), location)
-    names = list(inspect.signature(function).parameters) if callable(function) else []
+    names = list(signature_of(function).parameters) if callable(function) else []
     if not inspect.iscoroutinefunction(function) or len(names) != 2:
         message = f"workflow {key!r} is not an async function of two parameters"
         raise ConfigError(location, message, fix="Write it as `async def name(ctx, input):`.")
@@ -88,7 +88,7 @@ def check_workflow(key: str, function: Any, owner: Location) -> WorkflowSpec:
 def _schemas(function: Callable[..., Any], name: str) -> tuple[Schema, Schema]:
     hints = typing.get_type_hints(function, include_extras=True)
     field: tuple[Any, ...] = "input", hints.get(name, Any)
-    default = inspect.signature(function).parameters[name].default
+    default = signature_of(function).parameters[name].default
     if default is not inspect.Parameter.empty:
         field += (msgspec.field(default_factory=lambda: default),)
     elif field[1] in (Any, type(None)) or type(None) in typing.get_args(field[1]):

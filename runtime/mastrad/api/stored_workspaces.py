@@ -4,9 +4,8 @@ from typing import Any
 
 import attrs
 
-from mastrad.api.editor.refusals import exists, in_use
 from mastrad.api.table import NoParams, method
-from mastrad.core.convert import JsonObject, converter, parse
+from mastrad.core.convert import Invalid, JsonObject, converter, parse
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
@@ -95,7 +94,9 @@ async def delete(runtime: Runtime, params: WorkspaceId, sink: Sink) -> dict[str,
     service = runtime.workspaces
     async with service.saving:
         await _editable(service, params.id)
-        if users := [*_own_users(runtime, params.id), *await _stored_users(runtime, params.id)]:
+        agents = runtime.directory.written.definitions.all_agents
+        own = [each.path for each in agents if each.workspace and each.workspace.id == params.id]
+        if users := [*own, *await _stored_users(runtime, params.id)]:
             raise in_use("workspace", params.id, users)
         record = await _record(service, params.id)
         await service.store.delete(params.id)
@@ -109,14 +110,6 @@ async def _editable(service: Workspaces, id: str) -> dict[str, Any]:
     if not (saved := await service.store.get(id)):
         raise await service.not_found(id)
     return saved.body
-
-
-def _own_users(runtime: Runtime, id: str) -> list[str]:
-    return [
-        agent.path
-        for agent in runtime.directory.written.definitions.all_agents
-        if agent.workspace and agent.workspace.id == id
-    ]
 
 
 async def _stored_users(runtime: Runtime, id: str) -> list[str]:
@@ -151,3 +144,14 @@ async def _record(service: Workspaces, id: str) -> dict[str, Any]:
             complete = config.with_defaults(provider.config_schema or {}, source.config)
             body[kind]["config"] = config.masked(provider, complete)
     return {**facts, **body}
+
+
+def exists(kind: str, id: str, fix: str) -> MastradError:
+    """Makes an error with the details of an invalid field, for a form to show beside the id."""
+    taken = Invalid([(("id",), f"{kind} {id!r} exists", fix)])
+    return MastradError(f"{kind}_exists", taken.message, taken.details)
+
+
+def in_use(kind: str, id: str, users: list[str]) -> MastradError:
+    message = f"{kind} {id!r} is used by {', '.join(users)}. Take it from them first."
+    return MastradError(f"{kind}_in_use", message, {"agents": users})

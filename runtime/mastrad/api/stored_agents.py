@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.api.editor.refusals import exists, in_use
+from mastrad.api.stored_workspaces import exists, in_use
 from mastrad.api.table import NoParams, method
 from mastrad.core.convert import Invalid, JsonObject, converter, false_or, pack, text_or, unpack
 from mastrad.core.errors import MastradError, suggest
@@ -142,14 +142,13 @@ async def delete(runtime: Runtime, params: AgentId, sink: Sink) -> dict[str, Any
     async with runtime.workspaces.saving:
         saved = await runtime.directory.refresh()
         [record] = _records(runtime, _find(runtime, saved, id))
-        if id not in runtime.directory.written.definitions.roots and (
-            parents := _parents(saved, id)
-        ):
+        in_service = id not in runtime.directory.written.definitions.roots
+        if in_service and (parents := _parents(saved, id)):
             raise in_use("agent", id, parents)
         with trio.CancelScope(shield=True):
             await runtime.store.agents.delete(id)
             await runtime.directory.swap()
-            if id not in runtime.project.definitions.roots:
+            if in_service:
                 await cancel_suspended(runtime.runs, id)
     return record
 
@@ -162,7 +161,7 @@ def _find(runtime: Runtime, saved: Mapping[str, SavedAgent], id: str) -> SavedAg
     if id in saved:
         return saved[id]
     if agent := runtime.directory.written.definitions.roots.get(id):
-        message = f"agent {id!r} is defined in {agent.definition.location}. Change it there."
+        message = f"agent {id!r} is defined in {agent.location}. Change it there."
         raise MastradError("read_only", message)
     message = f"there is no stored agent {id[:100]!r}. {suggest(id, saved)}"
     raise MastradError("agent_not_found", message)
@@ -187,7 +186,8 @@ async def _save(
     faults = Faults(broken[id].faults if id in broken else ())
     if isinstance(ref := body.get("workspace", {}).get("ref"), str):
         faults += await _faults_of_ref(runtime, ref)
-    if (parents := _parents(saved, id)) and not body.get("description", "").strip():
+    newly_broken = broken.keys() - runtime.directory.joined.faults.keys()
+    if not faults and (parents := [each for each in _parents(saved, id) if each in newly_broken]):
         fix = f"It is a sub-agent of {', '.join(parents)}, whose model reads it."
         faults.append((("description",), "this agent needs a description", fix))
     faults.raise_any()

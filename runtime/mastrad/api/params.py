@@ -1,0 +1,45 @@
+"""The params, and the checks on them, that several methods share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from mastrad.core.convert import JsonObject
+from mastrad.core.events import Sink
+from mastrad.core.ids import new_run_id
+from mastrad.core.messages import Message
+from mastrad.core.options import short_name
+from mastrad.core.results import RunResult
+from mastrad.runs.manager import Following, Runs
+from mastrad.store.runs import NewRun, Request
+
+PAGE_SIZE = attrs.validators.and_(attrs.validators.ge(1), attrs.validators.le(1000))
+POSITION = attrs.validators.and_(attrs.validators.ge(0), attrs.validators.lt(2**63))  # in SQLite
+
+
+@attrs.frozen(kw_only=True)
+class FollowParams:
+    stream: bool = False
+    detach: bool = False
+
+    def following(self, sink: Sink) -> Following:
+        return Following(sink if self.stream else None, self.detach)
+
+
+@attrs.frozen(kw_only=True)
+class StartParams(FollowParams):
+    run_id: str | None = attrs.field(default=None, validator=short_name)
+    resource: str | None = attrs.field(default=None, validator=short_name)
+    context: JsonObject | None = None
+
+    async def start(
+        self, runs: Runs, root: str, input: Sequence[Message], sink: Sink, **more: Any
+    ) -> RunResult:
+        """Starts a run and follows it. `more` may hold its `thread`, and fields of `Request`."""
+        thread, stored = more.pop("thread", None), runs.directory.is_stored(root)
+        request = Request(self.context or JsonObject({}), stored_agent=stored, **more)
+        new = NewRun(self.run_id or new_run_id(), root, self.resource, thread, self.detach, request)
+        how = self.following(sink)
+        result = await runs.start(new, input, how.sink, fresh=not self.run_id)
+        return await runs.wait_through_sleeps(result, how)
