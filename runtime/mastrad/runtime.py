@@ -173,6 +173,9 @@ async def open_runtime(project: Project, *, recovers: bool = True) -> AsyncItera
         await supervisor.start(ChildSpec("sweeper", runtime.sweeper.serve))
         try:
             yield runtime
+            if not runtime.drained:  # a program must not cut short the runs of others
+                with trio.move_on_after(runtime.project.settings.daemon.drain_timeout):
+                    await runtime.sweeper.finish_adopted()
         finally:
             await runtime.runs.interrupt_all()
             if not runtime.drained:

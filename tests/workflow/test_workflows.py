@@ -199,15 +199,51 @@ async def test_a_step_is_known_by_what_it_closes_over(run, resume):
 
 
 async def test_a_step_that_has_moved_to_a_new_place_does_not_run_again(run, resume):
-    users = ["ann"]
+    amounts = [1.5]
 
     async def flow(ctx, input):
-        for user in users:
-            await ctx.step(lambda: user and ctx.suspend())  # noqa: B023
+        for amount in amounts:
+            await ctx.step(lambda: amount and ctx.suspend())  # noqa: B023
 
     first = await run(flow)
-    users.insert(0, "bob")
+    amounts.insert(0, 2.5)
     assert "has moved to step 2" in (await resume(flow, first))["error"]["message"]
+
+
+async def test_a_step_never_takes_the_result_of_one_for_another_user(run, resume):
+    users = ["ann", "bob"]
+
+    async def flow(ctx, input):
+        began = datetime.datetime.now()
+        for user in users:
+            await ctx.step(lambda: f"{user} {began}")  # noqa: B023
+        await ctx.suspend()
+
+    assert (await resume(flow, await run(flow)))["status"] == "completed"
+    first, users[0] = await run(flow), "cat"
+    assert (await resume(flow, first))["error"]["code"] == "workflow_changed"
+
+
+async def test_keys_differ_at_every_depth_and_last_through_retries(run, monkeypatch):
+    monkeypatch.setattr(context, "backoff", lambda tries: 0)
+    keys, tries = [], []
+
+    async def flow(ctx, input):
+        def flaky(key):
+            tries.append((key, ctx.idempotency_key))
+            assert len(tries) == 3
+
+        async def twice(_=None):
+            for _ in range(2):
+                await ctx.step(keys.append, ctx.idempotency_key)
+
+        await twice()
+        await ctx.step(twice)
+        await ctx.map(twice, [1, 2])
+        await ctx.step(lambda: ctx.step(flaky, ctx.idempotency_key), retries=2)
+
+    assert (await run(flow))["status"] == "completed"
+    assert len(set(tries)) == 1 and len({*keys, *tries[0]}) == 10
 
 
 async def test_a_lambda_resumes_on_a_python_that_compiles_it_otherwise(run, resume, monkeypatch):

@@ -98,7 +98,7 @@ async def list_threads(runtime: Runtime, params: ListParams, sink: Sink) -> dict
 async def page_threads(runtime: Runtime, params: ThreadsParams, sink: Sink) -> dict[str, Any]:
     """For numbered pages: `{threads, total}`, from `offset` on."""
     store, wanted = runtime.store.threads, {"agent": params.agent, "resource": params.resource}
-    threads = await store.page(params.page, params.order, **wanted)
+    threads = await store.page(params.page, params.order, False, **wanted)
     return {"threads": list(map(_without_id, threads)), "total": await store.count(**wanted)}
 
 
@@ -152,7 +152,7 @@ async def export_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> d
 @method("threads.delete")
 async def delete_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> dict[str, Any]:
     """Erases a thread, with its runs, its notes, its own files and its part of the recall index."""
-    thread = await runtime.store.threads.get(params.thread, params.resource)
+    thread = await runtime.store.threads.get(params.thread, params.resource, hidden=True)
     await runtime.sweeper.delete_thread(params.thread, thread.resource)
     return _without_id(thread)
 

@@ -35,7 +35,7 @@ async def delegate(
         job.waiting += result.waiting
         return None
     if result.trouble:
-        said = f"\nIts last words: {result.text}" if result.text else ""
+        said = f"\nIts text so far: {result.text}" if result.text else ""
         return ToolResult(call.id, call.tool, f"The agent {result.trouble}{said}", is_error=True)
     return ToolResult(call.id, call.tool, result.text if result.object is None else result.object)
 

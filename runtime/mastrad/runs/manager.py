@@ -5,9 +5,9 @@ import contextlib
 import logging
 import math
 import time
-import weakref
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import attrs
 import trio
@@ -26,7 +26,7 @@ from mastrad.models.catalog import Models
 from mastrad.runs.events import RELAY_LEASE, ending_events, send_all, stored_events
 from mastrad.runs.worker import Worker, release_idle
 from mastrad.store.journal import StoredEntry
-from mastrad.store.runs import Claimed, NewRun, Request, StoredRun
+from mastrad.store.runs import Claimed, NewRun, StoredRun
 from mastrad.store.signals import Signal
 from mastrad.store.store import Store
 from mastrad.telemetry import Observer
@@ -56,6 +56,7 @@ class Directory(Protocol):
     async def find(self, id: str) -> RootSpec:
         """Finds a top-level agent or a workflow in today's `definitions`."""
 
+    async def refresh(self) -> object: ...
     def is_stored(self, id: str) -> bool: ...
 
 
@@ -77,9 +78,8 @@ class Runs:
     closed: tuple[str, str] | None = None
     """The code and message with which new runs are refused."""
     _admitting: int = 0
-    _changes: weakref.WeakValueDictionary[str, trio.Event] = attrs.Factory(
-        weakref.WeakValueDictionary
-    )
+    _changes: WeakValueDictionary[str, trio.Event] = attrs.Factory(WeakValueDictionary)
+    _last_turns: WeakValueDictionary[str, Worker] = attrs.Factory(WeakValueDictionary)
 
     def __len__(self) -> int:
         return len(self.workers) + self._admitting
@@ -97,7 +97,7 @@ class Runs:
                 worker = self._launch(claimed, new, definitions, input, {}, screened)
                 return await self.follow(worker, sink, detach=new.detached)
 
-        first = await self._first_use(new.run_id)
+        first = await self.stored(new.run_id)
         for key in "resource", "agent", *(["thread"] if new.thread else []):
             if getattr(new, key) != getattr(first, key):
                 message = f"run {new.run_id!r} is another {key}'s. Choose an id that is unique."
@@ -158,9 +158,7 @@ class Runs:
         """Resumes a detached run that was cut short, or gives it up after too many crashes."""
         run_id = run.result.run_id
         if run.crashed and run.recoveries >= MAX_RECOVERIES:
-            message = (
-                f"the daemon died {run.recoveries + 1} times during this run, so it is given up."
-            )
+            message = f"its process died {run.recoveries + 1} times, so this run is given up."
             log.error("run %s: %s", run_id, message)
             await self.end(run, Failure("gave_up", message))
             return None
@@ -221,7 +219,7 @@ class Runs:
             if sink and time.monotonic() > signalled + RELAY_LEASE / 3:
                 signalled = time.monotonic()
                 await self.store.signals.send(run_id, Signal("watch"))
-            await trio.sleep(POLL)
+            await self._poll()
 
     async def wait_through_sleeps(self, result: RunResult, how: Following) -> RunResult:
         """Waits while a workflow only sleeps, and wakes it. The run itself needs no caller."""
@@ -231,7 +229,8 @@ class Runs:
             run = await self.stored(run_id)
             after = run.seq if after is None else after
             if run.result == result and (wake_at := result.wake_at):
-                if (left := wake_at - time.time()) > 0:
+                can_wake = run.agent in self.directory.definitions.runnables
+                if (left := wake_at - time.time() if can_wake else IDLE_POLL) > 0:
                     with trio.move_on_after(min(left, IDLE_POLL)):
                         await changed.wait()
                     continue
@@ -246,14 +245,15 @@ class Runs:
                 if worker := self.workers.get(earlier.result.run_id):
                     await worker.job.finished.wait()
                 elif self.can_recover(earlier):
-                    await (trio.sleep(POLL) if self.closed else self.recover(earlier))
+                    await (self._poll() if self.closed else self.recover(earlier))
                 elif earlier.result.status in RESUMABLE:
                     await self.end(earlier)  # the conversation has moved on
                 else:
-                    await trio.sleep(POLL)
+                    await self._poll()
             except MastradError:
                 if not self.store.database.last_error:
                     raise
+                await self._poll()
 
     async def get(self, run_id: str) -> RunResult:
         worker = self.workers.get(run_id)
@@ -334,15 +334,19 @@ class Runs:
         job = Job(run, spec, spec.id, input, spec.options.overridden_by(request.options))
         input_stored = trio.Event() if screened else None
         worker = Worker(self, job, definitions, new.detached, claimed.queued, input_stored)
+        if run.thread:
+            last = self._last_turns.setdefault(run.thread, worker)
+            if last.job.run.turn < run.turn:
+                worker.ahead, self._last_turns[run.thread] = last.job.finished, worker
         self.workers[run.id] = worker
         self.bus.send(spec.address, worker)
         return worker
 
-    async def _first_use(self, run_id: str) -> NewRun | StoredRun:
-        if not (worker := self.workers.get(run_id)):
-            return await self.stored(run_id)
-        run = worker.job.run
-        return NewRun(run_id, worker.job.path, run.resource, run.thread, False, Request())
+    async def _poll(self) -> None:
+        """Waits before the next look at a run that is in another process."""
+        if error := self.store.database.fatal:
+            raise error
+        await trio.sleep(POLL)
 
     async def _replay(self, run: StoredRun, after: int, sink: Sink) -> int:
         run_id = run.result.run_id

@@ -99,7 +99,8 @@ async def answer_step(
         if not (isinstance(entry, ToolCall) and run.result.status == "running"):
             break
         await runs.wait(run_id, 0, None)  # its other branches are running, and then it suspends
-    if entry and not _waits_on(run.result, step):
+    unanswered = isinstance(entry, ToolCall) and run.result.status == "interrupted"
+    if entry and not (unanswered or _waits_on(run.result, step)):
         return await _join(runs, run, following)  # it has had its answer
 
     answer = _check_answer(waiting := _find_step(run.result, step), value, repeat)

@@ -4,9 +4,11 @@ Any request may act on a run sooner. The sweep is what makes sure that it is act
 """
 
 import contextlib
+import itertools
 import logging
 import math
 import time
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -15,8 +17,10 @@ import trio
 
 from mastrad.core.errors import MastradError
 from mastrad.core.results import RESUMABLE
+from mastrad.job.job import CANCEL_GRACE
 from mastrad.runs.manager import MAX_RECOVERIES, POLL, Runs
 from mastrad.runs.signals import cancel_thread
+from mastrad.runs.worker import Worker
 from mastrad.store.runs import StoredRun
 from mastrad.workspace.service import Workspaces
 
@@ -39,7 +43,9 @@ class Sweeper:
     _busy: set[str] = attrs.Factory(set)
     """The names of the background tasks that are under way."""
     _deleting: list[str] = attrs.Factory(list)
-    _warned: set[str] = attrs.Factory(set)
+    _found: dict[str, str] = attrs.Factory(dict)
+    _adopted: weakref.WeakSet[Worker] = attrs.Factory(weakref.WeakSet)
+    _refused: set[str] = attrs.Factory(set)
     _next_wake: float | None = None
 
     async def serve(self, *, task_status: trio.TaskStatus[None]) -> None:
@@ -49,7 +55,11 @@ class Sweeper:
                 if self._runs.store.owners.others():
                     self._start("signals", self._poll_signals)
                 until_wake = (self._next_wake or math.inf) - time.time()
-                await trio.sleep(max(min(SWEEP, until_wake), POLL))
+                deadline = trio.current_time() + max(min(SWEEP, until_wake), POLL)
+                await trio.sleep_until(deadline)
+                if trio.current_time() > deadline + CANCEL_GRACE / 2:  # we have been frozen
+                    for worker in self._runs.workers.values():
+                        worker.job.run.journal.check()
                 if self._runs.recovers:
                     self._start("sweep", self.sweep)
 
@@ -62,25 +72,31 @@ class Sweeper:
         await store.runs.mark_crashed()
         await store.signals.delete_stale()
         found, self._next_wake = await store.runs.claimable(time.time())
-        self._warned &= {run_id for run_id, _ in found}
+        # A program may exit at any moment, so it leaves a daemon one sweep in which to go first.
+        wanted = [id for id in found if self.retention_days or id in self._found]
+        self._found, self._refused = found, self._refused & found.keys()
+        if not set(found.values()) <= runs.directory.definitions.runnables.keys():
+            await runs.directory.refresh()
+        known = runs.directory.definitions.runnables
+        wanted = [id for id in wanted if found[id] in known or id not in self._refused]
         last_chance: list[StoredRun] = []
-        for start in range(0, len(found), AT_ONCE):
+        for some in itertools.batched(wanted, AT_ONCE, strict=False):
             async with trio.open_nursery() as nursery:
-                for run_id, agent in found[start : start + AT_ONCE]:
-                    nursery.start_soon(self._take_up, run_id, agent, last_chance)
+                for run_id in some:
+                    nursery.start_soon(self._take_up, run_id, last_chance)
         if last_chance:
             self._start("last chance", self._recover_one_at_a_time, last_chance)
         self._start("scores", self._adopt_scores)
         for thread, resource in await store.threads.half_deleted():
             if thread not in self._deleting:
-                self._start("deletion", self.delete_thread, thread, resource, True)
+                self._start("deletion", self.delete_thread, thread, resource)
 
-    async def delete_thread(self, thread: str, resource: str | None, resumed: bool = False) -> None:
+    async def delete_thread(self, thread: str, resource: str | None) -> None:
         """Cancels a thread's runs and erases it, in steps. After a crash, a sweep finishes it."""
         store = self._runs.store
         self._deleting.append(thread)
         try:
-            await store.threads.mark_deleted(thread)
+            resumed = not await store.threads.mark_deleted(thread)
             await cancel_thread(self._runs, thread)
             await store.threads.delete_turns(thread)
             await store.memory.delete_thread(thread, resumed=resumed)
@@ -88,6 +104,16 @@ class Sweeper:
             await store.threads.delete(thread)
         finally:
             self._deleting.remove(thread)
+
+    async def finish_adopted(self) -> None:
+        """Takes up no more runs, and waits for those that it has."""
+        self._runs.recovers = False
+        for worker in list(self._adopted):
+            await worker.job.finished.wait()
+
+    def _adopt(self, worker: Worker | None) -> Worker | None:
+        self._adopted.update([worker] if worker else [])
+        return worker
 
     def _start(self, name: str, function: Callable[..., Awaitable[None]], *args: Any) -> None:
         """Starts a background task, unless the last one of that name is still under way."""
@@ -119,31 +145,31 @@ class Sweeper:
             }
             await trio.sleep(POLL)
 
-    async def _take_up(self, run_id: str, agent: str, last_chance: list[StoredRun]) -> None:
+    async def _take_up(self, run_id: str, last_chance: list[StoredRun]) -> None:
         runs = self._runs
         try:
-            if agent not in runs.directory.definitions.runnables:
-                await runs.directory.find(agent)
-            run = await runs.stored(run_id)
-            if not runs.can_recover(run):
+            if (run := await runs.stored(run_id)).result.status not in RESUMABLE:
+                return
+            if not await runs.has_agent(run):
+                await runs.end(run)
+            elif not runs.can_recover(run):
                 is_due = (run.result.wake_at or math.inf) <= time.time()
-                is_idle = run.result.status in RESUMABLE
-                if is_idle and (is_due or await runs.store.signals.unread(run_id)):
-                    await runs.resume(run, detach=True)
+                if is_due or await runs.store.signals.unread(run_id):
+                    self._adopt(await runs.resume(run, detach=True))
             elif run.crashed and run.recoveries == MAX_RECOVERIES - 1:
                 last_chance.append(run)
             else:
-                await runs.recover(run)
+                self._adopt(await runs.recover(run))
         except MastradError as error:
             # A program that shares the database need not define every agent in it.
-            if self.retention_days and run_id not in self._warned and not runs.closed:
+            if self.retention_days and run_id not in self._refused and not runs.closed:
                 log.warning("run %s cannot go on for now: %s", run_id, error)
-            self._warned.add(run_id)
+            self._refused.add(run_id)
 
     async def _recover_one_at_a_time(self, last_chance: list[StoredRun]) -> None:
         """Resumes runs singly, so that one that kills the process spends no other's last chance."""
         for run in sorted(last_chance, key=lambda run: run.id):
-            if worker := await self._runs.recover(run):
+            if worker := self._adopt(await self._runs.recover(run)):
                 await worker.job.finished.wait()
 
     async def _retain(self, trusted: float) -> None:

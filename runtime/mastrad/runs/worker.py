@@ -46,6 +46,8 @@ class Worker:
     _queued: bool
     input_stored: trio.Event | None
     """Of a run whose input is stored only once its processors have passed it."""
+    ahead: trio.Event | None = None
+    """Set when the previous turn in this process ends. Until then, there is no need to poll."""
     lost: bool = False
     """Another process has taken the claim, so only the store knows how the run stands."""
     _callers: int = 0
@@ -59,6 +61,8 @@ class Worker:
             if job.hooks and not await self._take_input():
                 return job.outcome("completed", "tripwire")
             if self._queued and job.run.thread:
+                if self.ahead is not None:
+                    await self.ahead.wait()
                 await self._manager.wait_for_turn(job.run.thread, job.run.turn)
             slots = self._manager.slots
             if slots.available_tokens > 0:
@@ -193,9 +197,8 @@ def release_idle(
                 closed = ToolResult(call.id, call.tool, text, is_error=True)
             case _:
                 closed = unknown_effect(call, "was interrupted")
-        claimed.claim.append(
-            seq := seq + 1, "", run.agent, closed.type, converter.unstructure(closed)
-        )
+        seq += 1
+        claimed.claim.append(seq, "", run.agent, closed.type, converter.unstructure(closed))
     result = attrs.evolve(
         run.result,
         status="failed" if error else "cancelled",

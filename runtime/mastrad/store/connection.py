@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,6 @@ class _Connection(sqlite3.Connection):
             return super().execute(sql, values)
         sql, names = _positional(sql)
         return super().execute(sql, [values[name] for name in names])
-
-    def executemany(self, sql: str, rows: Iterable[Any], /) -> sqlite3.Cursor:
-        sql, names = _positional(sql)
-        return super().executemany(sql, ([row[name] for name in names] for row in rows))
 
 
 @functools.lru_cache(256)

@@ -10,7 +10,7 @@ import logging
 import math
 import shutil
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -67,7 +67,8 @@ class Database:
         self._read_threads = trio.CapacityLimiter(READERS)
         self._readers: list[sqlite3.Connection] = []
         self._inodes: dict[Path, int] = {}
-        self._fatal: MastradError | None = None
+        self.fatal: MastradError | None = None
+        """A fault that will not pass."""
         self._wipes: list[trio.Event] = []
         self.last_error: MastradError | None = None
         """Why nothing can be written at present, if that is so."""
@@ -75,8 +76,8 @@ class Database:
         """Once set, units no longer wait for a fault to pass."""
 
     def submit(self, unit: Unit) -> Unit:
-        if self._fatal:
-            _finish(unit, self._fatal)
+        if self.fatal:
+            _finish(unit, self.fatal)
         else:
             if not self._queue:
                 self._linger.deadline = trio.current_time() + LINGER
@@ -105,7 +106,7 @@ class Database:
 
     async def execute(self, sql: str, /, **values: Any) -> int:
         """Commits one statement, and returns the number of rows that it changed."""
-        return await self.transact(lambda connection: connection.execute(sql, values).rowcount)
+        return await self.transact(lambda db: db.execute(sql, values).rowcount, size_of(values))
 
     async def read[T](self, operation: Operation[T]) -> T:
         """Calls `operation` on a reading connection, which sees all that has been committed."""
@@ -145,11 +146,11 @@ class Database:
                 if stat.st_ino == inode and (stat.st_size or path != self._path):
                     continue
             message = f"{path} has been deleted, replaced or left empty. Stop mastrad."
-            self._fatal = self._fatal or MastradError("store_unavailable", f"{message} {RESTORE}")
-        return self._fatal or self.last_error
+            self.fatal = self.fatal or MastradError("store_unavailable", f"{message} {RESTORE}")
+        return self.fatal or self.last_error
 
     def close(self, reason: MastradError) -> None:
-        self._fatal = self._fatal or reason
+        self.fatal = self.fatal or reason
         while self._queue:
             _finish(self._queue.pop(0), reason)
 
@@ -180,7 +181,7 @@ class Database:
         self._urgent, self._linger = trio.Event(), trio.CancelScope()
         for unit in batch:
             unit.started = True
-        while batch or (self.last_error and not self._fatal):
+        while batch or (self.last_error and not self.fatal):
             error = await self._in_thread(self._attempt, connection, batch)
             if error and not self.last_error:
                 log.error("%s", error)
@@ -188,24 +189,22 @@ class Database:
             batch = self._finish_settled(batch)
             if error:
                 self._queue = self._finish_settled(self._queue)
-                if self.stopping or self._fatal:
+                if self.stopping or self.fatal:
                     return
                 with trio.CancelScope(shield=bool(batch)):
                     await trio.sleep(RETRY_AFTER)
-        if self._wipes and not self._fatal:
+        if self._wipes and not self.fatal:
             wipes, self._wipes = self._wipes, []
             if await self._in_thread(truncate_log, connection):
                 for wiped in wipes:
                     wiped.set()
             else:
                 self._wipes += wipes
-                self._linger.deadline = min(
-                    self._linger.deadline, trio.current_time() + RETRY_AFTER
-                )
+                self._linger.deadline = trio.current_time() + LINGER
 
     def _finish_settled(self, units: list[Unit]) -> list[Unit]:
         """Wakes the waiters of the units that have settled or must give up. Returns the others."""
-        now = math.inf if self.stopping or self._fatal else trio.current_time()
+        now = math.inf if self.stopping or self.fatal else trio.current_time()
         for unit in units:
             if unit.settled or unit.deadline <= now:
                 _finish(unit, unit.error if unit.settled else self.last_error)
@@ -219,8 +218,8 @@ class Database:
 
     def _attempt(self, connection: sqlite3.Connection, batch: list[Unit]) -> MastradError | None:
         """Settles as many units as it can, and returns the fault that stopped it, if any."""
-        if self.check() and self._fatal:
-            return self._fatal  # writing could only make it worse
+        if self.check() and self.fatal:
+            return self.fatal  # writing could only make it worse
         try:
             self._commit_batch(connection, batch or [Unit(_probe)])
         except (sqlite3.Error, OSError) as error:
@@ -271,8 +270,12 @@ class Database:
         error = MastradError("store_unavailable", f"cannot use {self._path}: {cause}. {fix}")
         self.check()
         if code in _DAMAGE:
-            self._fatal = self._fatal or error
-        return self._fatal or error
+            self.fatal = self.fatal or error
+        return self.fatal or error
+
+
+def size_of(values: Mapping[str, Any]) -> int:
+    return sum(len(value) for value in values.values() if isinstance(value, str | bytes))
 
 
 def _finish(unit: Unit, error: MastradError | None) -> None:

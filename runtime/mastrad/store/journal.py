@@ -14,7 +14,7 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import Entry
 from mastrad.core.messages import Message
 from mastrad.core.results import RESUMABLE, Cost, RunResult
-from mastrad.store.database import Database, Operation, Unit
+from mastrad.store.database import Database, Operation, Unit, size_of
 
 _ENTRY_TYPES = {cls.type: cls for cls in typing.get_args(Entry)}
 
@@ -114,9 +114,17 @@ class Claim:
         for message in input:
             self.append(0, "", agent, message.type, converter.unstructure(message))
 
-    def defer(self, operation: Operation[Any]) -> None:
+    def defer(self, operation: Operation[Any], size: int = 0) -> None:
         """Adds a write to another table to the next batch."""
-        self._open().operations.append(operation)
+        self._open(size).operations.append(operation)
+
+    def execute(self, sql: str, /, **values: Any) -> None:
+        self.defer(lambda connection: connection.execute(sql, values), size_of(values))
+
+    def check(self) -> None:
+        """Queues an empty batch, which fails if the claim has been lost."""
+        if not self.released:
+            self._open()
 
     def set_spent(self, spent: Cost) -> None:
         self._open().spent = pack(converter.unstructure(spent))

@@ -84,7 +84,7 @@ class Notes:
         return rows[0][0] if rows else None
 
     def replace(self, claim: Claim, text: str) -> None:
-        claim.defer(lambda connection: connection.execute(_SAVE_NOTE, {**self._key, "body": text}))
+        claim.execute(_SAVE_NOTE, **self._key, body=text)
 
     def merge(self, claim: Claim, patch: dict[str, Any]) -> None:
         """Applies a JSON merge patch in the writer, since several threads may share the notes."""
@@ -152,10 +152,9 @@ class SearchIndex:
         # A passage may have been deleted meanwhile, and its id used again.
         sql = """UPDATE passages SET embedder = :embedder, vector = :vector
             WHERE id = :id AND text = :text"""
-        same = {"embedder": embedder}
-        if rows := [{"id": id, "text": text, "vector": v, **same} for (id, text), v in vectors]:
-            claim.defer(lambda connection: connection.executemany(sql, rows))
-            await claim.commit()
+        for (id, text), vector in vectors:
+            claim.execute(sql, id=id, text=text, vector=vector, embedder=embedder)
+        await claim.commit()
 
     async def vectors(self, embedder: str) -> list[tuple[int, bytes]]:
         sql = f"""SELECT id, vector FROM passages p WHERE shelf = :shelf AND embedder = :embedder

@@ -38,11 +38,10 @@ _NEXT_TURN = """INSERT INTO threads (thread, agent, resource, created_at, update
 _CLAIM = """UPDATE runs SET epoch = epoch + 1, owner = :owner, status = 'running', seq = :seq,
     detached = :detached, recoveries = :recoveries, finished_at = NULL, wake_at = NULL,
     result = NULL WHERE run_id = :run_id AND epoch = :epoch"""
-_CLAIMABLE = """SELECT id, run_id, agent FROM runs WHERE status = 'interrupted' AND detached
-    UNION SELECT id, run_id, agent FROM runs WHERE wake_at <= :now
-    UNION SELECT r.id, run_id, agent FROM signals CROSS JOIN runs r USING (run_id)
-        WHERE status != 'running' AND request IS NOT NULL AND type != 'watch'
-    ORDER BY id"""
+_CLAIMABLE = """SELECT id, run_id, agent FROM runs WHERE status = 'interrupted' AND detached = TRUE
+    UNION ALL SELECT id, run_id, agent FROM runs WHERE wake_at <= :now
+    UNION ALL SELECT r.id, run_id, agent FROM signals CROSS JOIN runs r USING (run_id)
+        WHERE status != 'running' AND request IS NOT NULL AND type != 'watch'"""
 
 
 @attrs.frozen
@@ -195,17 +194,12 @@ class RunStore:
                     WHERE status = 'running' AND owner = :owner"""
                 await self._database.execute(sql, now=time.time(), owner=owner)
 
-    async def claimable(self, now: float) -> tuple[list[tuple[str, str]], float | None]:
-        """Returns the id and agent of each run that needs a worker, and the next time to wake."""
-
-        def read(connection: sqlite3.Connection) -> tuple[list[tuple[str, str]], float | None]:
-            rows = connection.execute(_CLAIMABLE, {"now": now}).fetchall()
-            soonest = "SELECT min(wake_at) FROM runs WHERE wake_at > :now"
-            return [row[1:] for row in rows], connection.execute(soonest, {"now": now}).fetchone()[
-                0
-            ]
-
-        return await self._database.read(read)
+    async def claimable(self, now: float) -> tuple[dict[str, str], float | None]:
+        """Returns the agent of each run that needs a worker, by id, and the next time to wake."""
+        rows = await self._database.query(_CLAIMABLE, now=now)
+        soonest = "SELECT min(wake_at) FROM runs WHERE wake_at > :now"
+        [(wake_at,)] = await self._database.query(soonest, now=now)
+        return {run_id: agent for _, run_id, agent in sorted(rows)}, wake_at
 
     async def last_start(self) -> float | None:
         return next((run.started_at for run in await self.page(Page(1))), None)

@@ -48,9 +48,8 @@ class ScoreStore:
     def add_pending(self, claim: Claim, pending: PendingScore) -> None:
         sql = """INSERT INTO pending_scores VALUES
             (:run_id, :job, :scorer, :address, :body, :tries, :owner) ON CONFLICT DO NOTHING"""
-        values = attrs.asdict(pending, recurse=False)
-        values.update(body=pack(pending.body), owner=self._owners.own)
-        claim.defer(lambda connection: connection.execute(sql, values))
+        values = attrs.asdict(pending, recurse=False) | {"body": pack(pending.body)}
+        claim.execute(sql, **values, owner=self._owners.own)
 
     async def adopt(self, addresses: set[str], limit: int) -> list[PendingScore]:
         """Takes over up to `limit` of the pending scores that dead processes left those agents."""

@@ -1,6 +1,5 @@
 """Signals, by which any process asks something of a run's worker, and the deltas relayed back."""
 
-import sqlite3
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -32,10 +31,9 @@ class SignalStore:
         """Stores a signal, unless its run has been deleted."""
         sql = """INSERT INTO signals (run_id, type, answers, entry_type, entry)
             SELECT run_id, :type, :answers, :entry_type, :entry FROM runs WHERE run_id = :run_id"""
-        body = pack(converter.unstructure(signal.entry))
-        values = {"run_id": run_id, "type": signal.type, "answers": signal.answers, "entry": body}
-        values["entry_type"] = signal.entry.type if signal.entry else None
-        await self._database.transact(lambda db: db.execute(sql, values).rowcount, len(body))
+        entry, values = signal.entry, {"type": signal.type, "answers": signal.answers}
+        kind, body = entry and entry.type, pack(converter.unstructure(entry))
+        await self._database.execute(sql, **values, run_id=run_id, entry_type=kind, entry=body)
 
     async def unread(self, run_id: str) -> dict[int, Signal]:
         """Reads a run's signals by id, oldest first."""
@@ -48,8 +46,8 @@ class SignalStore:
         }
 
     def delete(self, claim: Claim, ids: Sequence[int]) -> None:
-        rows = [{"id": id} for id in ids]
-        claim.defer(lambda db: db.executemany("DELETE FROM signals WHERE id = :id", rows))
+        for id in ids:
+            claim.execute("DELETE FROM signals WHERE id = :id", id=id)
 
     async def for_own_workers(self) -> list[tuple[str, Kind]]:
         """Lists the cancels and watches of the runs that this process is running."""
@@ -66,20 +64,15 @@ class SignalStore:
 
     def relay(self, claim: Claim, seq: int, events: Sequence[dict[str, Any]]) -> None:
         """Stores the events up to `seq` that the journal lacks, and takes the watch signals."""
-        values = {"run_id": claim.run_id, "seq": seq, "events": pack(events)}
-
-        def write(connection: sqlite3.Connection) -> None:
-            if events:
-                connection.execute("INSERT INTO relayed VALUES (:run_id, :seq, :events)", values)
-            connection.execute("UPDATE runs SET seq = :seq WHERE run_id = :run_id", values)
-            sql = "DELETE FROM signals WHERE run_id = :run_id AND type = 'watch'"
-            connection.execute(sql, values)
-
-        claim.defer(write)
+        values = {"run_id": claim.run_id, "seq": seq}
+        if events:
+            sql = "INSERT INTO relayed VALUES (:run_id, :seq, :events)"
+            claim.execute(sql, **values, events=pack(events))
+        claim.execute("UPDATE runs SET seq = :seq WHERE run_id = :run_id", **values)
+        claim.execute("DELETE FROM signals WHERE run_id = :run_id AND type = 'watch'", **values)
 
     def end_relay(self, claim: Claim) -> None:
-        sql = "DELETE FROM relayed WHERE run_id = :run_id"
-        claim.defer(lambda connection: connection.execute(sql, {"run_id": claim.run_id}))
+        claim.execute("DELETE FROM relayed WHERE run_id = :run_id", run_id=claim.run_id)
 
     async def relayed(self, run_id: str, after: int) -> list[dict[str, Any]]:
         sql = "SELECT events FROM relayed WHERE run_id = :run_id AND seq > :after ORDER BY seq"

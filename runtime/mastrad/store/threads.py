@@ -93,21 +93,22 @@ class ThreadStore:
             )
         ]
 
-    async def get(self, thread: str, resource: str | None) -> StoredThread:
+    async def get(self, thread: str, resource: str | None, *, hidden: bool = False) -> StoredThread:
         """Finds a thread. A `resource`, if one is given, must be the thread's."""
-        if found := await self.page(Page(), thread=thread, resource=resource):
+        if found := await self.page(Page(), hidden=hidden, thread=thread, resource=resource):
             return found[0]
         whose = f" of resource {resource!r}" if resource else ""
         message = f"there is no thread {thread!r}{whose}. See `threads.list`."
         raise MastradError("thread_not_found", message)
 
     async def page(
-        self, page: Page, order: Order = "created_at", **equal: str | None
+        self, page: Page, order: Order = "created_at", hidden: bool = False, **equal: str | None
     ) -> list[StoredThread]:
+        """Lists threads; with `hidden`, those that are being deleted too."""
         sql = f"""SELECT id, thread, agent, resource, created_at, updated_at, title, metadata
-            FROM threads WHERE {where(equal, "deleted_by IS NULL")}"""
+            FROM threads WHERE (:hidden OR deleted_by IS NULL) AND {where(equal)}"""
         sql, values = select_page(sql, ["id"] if order == "created_at" else [order, "id"], page)
-        rows = await self._database.query(sql, **values, **equal)
+        rows = await self._database.query(sql, **values, **equal, hidden=hidden)
         rows = [(*row, unpack(metadata) if metadata else {}) for *row, metadata in rows]
         return [StoredThread(*row) for row in rows]
 
@@ -166,10 +167,14 @@ class ThreadStore:
         whole = Page(after=(turn, n - 1), oldest_first=True)
         return await self.messages(thread, whole, *following), total
 
-    async def mark_deleted(self, thread: str) -> None:
-        """Hides a thread and refuses it new turns. If this process dies, another deletes it."""
+    async def mark_deleted(self, thread: str) -> bool:
+        """Hides a thread and refuses it new turns. Returns False if that had been done before."""
         sql = "UPDATE threads SET deleted_by = :owner WHERE thread = :thread"
-        await self._database.execute(sql, owner=self._owners.own, thread=thread)
+        values = {"owner": self._owners.own, "thread": thread}
+        if await self._database.execute(f"{sql} AND deleted_by IS NULL", **values):
+            return True
+        await self._database.execute(sql, **values)
+        return False
 
     async def half_deleted(self) -> list[tuple[str, str | None]]:
         """Lists each thread, with its resource, whose deletion no other live process has begun."""

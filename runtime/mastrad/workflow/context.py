@@ -53,8 +53,8 @@ class WorkflowContext:
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every try of the current step, and different for every other step."""
-        return idempotency_key(self.run_id, f"{self._job.id}:{self._steps.current_position()}")
+        """The same at this point on every try, and different in or after any other step."""
+        return idempotency_key(self.run_id, f"{self._job.id}:{self._steps.next_key()}")
 
     async def step(
         self,
@@ -190,7 +190,7 @@ class WorkflowContext:
                     return await invoke(bound, self._job.threads, backend)
                 raise UserCodeError(f"it timed out after {policy.timeout:g} s.")
             except UserCodeError:
-                if tries >= policy.retries or not self._steps.may_start_over():
+                if tries >= policy.retries or not self._steps.start_over():
                     raise
             await trio.sleep(backoff(tries))
             tries += 1

@@ -38,6 +38,10 @@ class Halt(BaseException):
 @attrs.define
 class Branch:
     prefix: str
+    key: str
+    """As `prefix`, but counting from the start of each try, so that a retry has the same."""
+    earlier_tries: int = 0
+    """How many of its steps those took."""
     count: int = 0
     busy: bool = False
     halted: bool = False
@@ -72,7 +76,13 @@ class Steps:
 
     @contextlib.contextmanager
     def branch(self, position: str) -> Iterator[Branch]:
-        token = _branch.set(branch := Branch(f"{position}." if position else ""))
+        branch = Branch("", "")
+        if position:
+            parent = _branch.get()
+            number, dot, item = position.removeprefix(parent.prefix).partition(".")
+            key = f"{parent.key}{int(number) - parent.earlier_tries}{dot}{item}."
+            branch = Branch(f"{position}.", key)
+        token = _branch.set(branch)
         try:
             yield branch
         finally:
@@ -136,10 +146,10 @@ class Steps:
             raise StepFailed(name, value)
         return value
 
-    def current_position(self) -> str:
-        """Returns that of the step that is running or, in the workflow's own code, of the next."""
+    def next_key(self) -> str:
+        """Names the point before the current branch's next step, the same way on every try."""
         branch = _branch.get()
-        return branch.prefix.removesuffix(".") or str(branch.count + 1)
+        return f"{branch.key}{branch.count - branch.earlier_tries + 1}"
 
     def was_cut_short(self, position: str) -> bool:
         """Says whether a step with no result began before this resume, and took none of its own."""
@@ -150,9 +160,10 @@ class Steps:
             self._changed(begun, "is now a map")
             raise Halt
 
-    def may_start_over(self) -> bool:
-        """Says whether the current branch can run again without repeating a finished step."""
+    def start_over(self) -> bool:
+        """Begins another try of the current branch, unless that would repeat a finished step."""
         branch = _branch.get()
+        branch.earlier_tries = branch.count
         taken = (f"{branch.prefix}{n + 1}" for n in range(branch.count))
         return not (branch.halted or self.fault) and self._succeeded.isdisjoint(taken)
 
@@ -169,7 +180,7 @@ class Steps:
             self._changed(begun, "is no longer reached")
 
     def _check_same(self, begun: ToolCall, name: str, now: Fingerprint) -> None:
-        """Allows for other closed-over values, such as a time, unless they were another step's."""
+        """Allows a closed-over time to differ, unless it was another step's."""
         earlier = _fingerprint(begun)
         if name != begun.tool:
             self._changed(begun, f"is now `{name}`")

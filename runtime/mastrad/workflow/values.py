@@ -1,6 +1,7 @@
 """What the journal keeps of a step: a fingerprint of the call, and its result as JSON."""
 
 import contextlib
+import datetime
 import functools
 import hashlib
 import inspect
@@ -20,6 +21,7 @@ from mastrad.core.schema import Schema
 MAX_RESULT = 8 * 2**20
 MAX_KEYS = 100
 
+_TIMES = float, datetime.date, datetime.time, datetime.timedelta
 _PYTHON = f"{sys.version_info.major}{sys.version_info.minor}"
 
 
@@ -45,9 +47,9 @@ class Fingerprint:
     """Identifies a step's call in every process. What has no JSON form counts by its type."""
 
     exact: str
-    """Of all that the call depends on, including the values that it closes over."""
+    """Of all that the call depends on, including any time that it closes over."""
     call: str
-    """Of the function's name and file, and its arguments."""
+    """Of the function's name and file, its arguments, and what else it closes over."""
     code: str = ""
     """Of a lambda's code, after the version of Python that compiled it."""
 
@@ -70,7 +72,9 @@ class Fingerprint:
         def digest(*things: object) -> str:
             return _digest(*(thing for thing in things if thing is not deps))
 
-        closure, call = _closure(function), digest(*name, *arguments)
+        closure = _closure(function)
+        stable = [value for value in closure if not isinstance(value, _TIMES)]
+        call = digest(*name, *stable, *arguments)
         exact = digest(*name, *code, *closure, *arguments) if code or closure else call
         return cls(exact, call, f"{_PYTHON}v{digest(*code)}" if code else "")
 
@@ -88,7 +92,7 @@ class Fingerprint:
         return Fingerprint(exact, call, self.code)
 
     def resembles(self, earlier: Fingerprint) -> bool:
-        """Says whether they differ only in closed-over values, or in the version of Python."""
+        """Says whether they differ only in closed-over times, or in the version of Python."""
         if earlier.exact == earlier.call and self.exact != self.call:
             return True  # format 1 stored the exact one alone
         same_python = earlier.code.partition("v")[0] == self.code.partition("v")[0]
