@@ -9,10 +9,10 @@ import pytest
 import trio
 
 from mastrad.core.convert import converter, pack
-from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelError, ModelRequest
-from mastrad.models.failures import classify
-from mastrad.models.remote import RemoteModel
+from mastrad.models.providers import Target
+from mastrad.models.remote import RemoteModel, api_of
+from mastrad.models.retry import classify
 from mastrad.net import http
 from mastrad.net.http import Route
 from mastrad.store.journal import read_entry
@@ -52,7 +52,7 @@ def events_of(name, rng):
 def test_damaged_events_never_spoil_a_thread(name):
     replies = 0
     for rng in randoms():
-        events, reader = events_of(name, rng), api_of(target(name).provider).reader("p/m")
+        events, reader = events_of(name, rng), api_of(target(name).provider).reader(target(name))
         odd = [*ODD, 10**30]
         data = (
             framed(reshape(rng, events, odd)) if rng.randrange(4) else garble(rng, framed(events))
@@ -74,8 +74,9 @@ def test_damaged_events_never_spoil_a_thread(name):
 @each_api
 def test_nesting_of_any_depth_is_read_or_refused(name):
     data, outcomes = framed(events_of(name, next(randoms()))).replace(b'"a": 1', b'"a": @'), set()
-    for depth in 1, *range(850, 1000), 100_000, 2_000_000:
-        reader, value = api_of(target(name).provider).reader("p/m"), b"[" * depth + b"]" * depth
+    for depth in 1, 1000, *range(5_000, 100_001, 5_000), 2_000_000:
+        reader = api_of(target(name).provider).reader(target(name))
+        value = b"[" * depth + b"]" * depth
         try:
             reader.feed(b'data: {"choices": [{"delta": {"content": %b}}]}\n\n' % value)
             reader.feed(data.replace(b"@", value))

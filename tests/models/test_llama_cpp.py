@@ -7,11 +7,10 @@ import sys
 import pytest
 
 from mastrad.core.messages import Message, ToolResult, ToolSpec
-from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelRequest
 from mastrad.models.local import READY
-from mastrad.models.providers import Provider
-from mastrad.models.remote import RemoteModel
+from mastrad.models.providers import Provider, Target
+from mastrad.models.remote import RemoteModel, api_of
 from mastrad.net.http import Pool, Route
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

@@ -4,11 +4,9 @@ import genai_prices
 import pytest
 
 from mastrad.core.messages import Message, Usage
-from mastrad.models.api import Target
 from mastrad.models.base import ModelRequest
-from mastrad.models.prices import Price
-from mastrad.models.providers import WELL_KNOWN, Provider
-from mastrad.models.remote import RemoteModel
+from mastrad.models.providers import WELL_KNOWN, Provider, Target
+from mastrad.models.remote import Price, RemoteModel
 from mastrad.net.http import Pool
 
 CLAUDE = "claude-opus-4-5"
@@ -32,7 +30,7 @@ async def test_a_reply_is_priced_with_what_it_read_from_and_wrote_to_the_cache(a
 async def test_a_reply_streams_while_the_list_loads(apis, nursery, monkeypatch):
     streamed = threading.Event()
     monkeypatch.setattr(
-        "mastrad.models.prices._look_up", lambda *_: streamed.wait(20) and (lambda _: 3.0)
+        "mastrad.models.remote.Price._look_up", lambda *_: streamed.wait(20) and (lambda _: 3.0)
     )
     assert await cost(apis, nursery, CLAUDE, "anthropic", streamed.set) == 3.0
 

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 from mastrad.core.convert import converter, pack
 from mastrad.core.events import TextDelta
 from mastrad.core.messages import Message, Reply, ToolResult, Usage
-from mastrad.models.api import Target, api_of
 from mastrad.models.base import ModelError, ModelRequest, Recovery, StaleReasoning
-from mastrad.models.providers import Provider
-from mastrad.models.remote import StopFilter
+from mastrad.models.providers import Provider, Target
+from mastrad.models.remote import StopFilter, api_of
 from mastrad.store.journal import read_entry
 from tests.support.apis import APIS, STREAMS, Turn, block, candidate, objection
 
@@ -33,7 +32,7 @@ def framed(events):
 
 
 def read(name, events):
-    reader = api_of(target(name).provider).reader("p/m")
+    reader = api_of(target(name).provider).reader(target(name))
     reader.feed(framed(events))
     return read_entry("reply", pack(converter.unstructure(reader.reply())))
 
@@ -54,7 +53,7 @@ CALLS = st.lists(st.tuples(st.sampled_from("ab"), st.dictionaries(WORDS, WORDS, 
 @given(st.lists(WORDS), CALLS, WORDS, st.sets(st.integers(1, 3000)))
 def test_a_stream_cut_anywhere_gives_the_same_reply(name, words, calls, thought, cuts):
     data = framed(STREAMS[name](Turn(words, calls, thought)))
-    reader = api_of(target(name).provider).reader("p/m")
+    reader = api_of(target(name).provider).reader(target(name))
     edges = [0, *sorted(cut for cut in cuts if cut < len(data)), len(data)]
     deltas = [each for a, b in itertools.pairwise(edges) for each in reader.feed(data[a:b])]
     reply = reader.reply()

@@ -6,7 +6,7 @@ import trio
 
 from mastrad.models import retry
 from mastrad.models.base import ModelError, ModelRequest, Recovery
-from mastrad.models.failures import classify
+from mastrad.models.retry import classify
 from mastrad.testing import ScriptedModel
 
 

@@ -7,16 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mastrad.core.messages import Usage
-from mastrad.models.api import Target
 from mastrad.models.base import ModelError, ModelRequest, Recovery
 from mastrad.models.openai_chat import ChatReader, build_body
-from mastrad.models.providers import Provider
+from mastrad.models.providers import Provider, Target
 from mastrad.net.sse import EventStream
 from tests.support.provider import delta, says
 
+TARGET = Target("p/m", Provider("http://127.0.0.1/v1"))
+
 
 def read(*chunks):
-    reader = ChatReader("p/m")
+    reader = ChatReader(TARGET)
     for chunk in chunks:
         reader.feed(f"data: {chunk if isinstance(chunk, str) else json.dumps(chunk)}\n\n".encode())
     return reader.reply()
@@ -112,7 +113,7 @@ def test_every_field_is_optional():
         {"usage": {"prompt_tokens": 3, "prompt_tokens_details": {"cached_tokens": 2}}},
     )
     assert (reply.text, reply.reasoning, reply.usage) == ("Hi", "Hm.", Usage(3, 0, 2, 0))
-    body = build_body(Target("p/m", Provider("http://127.0.0.1/v1")), ModelRequest("", [reply]))
+    body = build_body(TARGET, ModelRequest("", [reply]))
     assert body["messages"][1]["content"] == [thinking, {"type": "text", "text": "Hi"}]
 
 
@@ -143,7 +144,7 @@ def test_refusals_are_told_apart():
 
 def test_deltas_that_arrive_together_leave_as_one():
     chunks = [delta(reasoning="a"), delta(reasoning="b"), delta(content="c"), delta(content="d")]
-    deltas = ChatReader("p/m").feed("".join(f"data: {json.dumps(c)}\n\n" for c in chunks).encode())
+    deltas = ChatReader(TARGET).feed("".join(f"data: {json.dumps(c)}\n\n" for c in chunks).encode())
     assert [(each.type, each.text) for each in deltas] == [
         ("reasoning-delta", "ab"),
         ("text-delta", "cd"),
@@ -154,6 +155,6 @@ def test_deltas_that_arrive_together_leave_as_one():
 def test_a_malformed_token_count_is_zero_and_the_reply_stands(count):
     usage = {"prompt_tokens": 3, "completion_tokens": count, "prompt_tokens_details": count}
     choice = {"delta": {"content": "Hi"}, "finish_reason": "stop"}
-    reader = ChatReader("p/m")
+    reader = ChatReader(TARGET)
     reader.feed(f"data: {json.dumps({'choices': [choice], 'usage': usage})}\n\n".encode())
     assert (reader.reply().text, reader.reply().usage) == ("Hi", Usage(3, 0))

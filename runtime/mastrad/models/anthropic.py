@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import attrs
 import msgspec
 
 from mastrad.core.convert import Invalid, parse_json
@@ -12,12 +13,12 @@ from mastrad.core.messages import Ending, Message, Part, ToolResult, Usage
 from mastrad.core.schema import JsonSchema
 from mastrad.models import request as shared
 from mastrad.models import schemas
-from mastrad.models.api import Api, Json, Target
-from mastrad.models.base import ModelRequest
-from mastrad.models.failures import classify
-from mastrad.models.history import Piece, Step, history_for
-from mastrad.models.request import IMAGES_AND_PDF
-from mastrad.models.stream import Draft, Reader, decoder, provider_error, truncated
+from mastrad.models.base import Json, ModelRequest
+from mastrad.models.providers import Target
+from mastrad.models.remote import Api
+from mastrad.models.request import IMAGES_AND_PDF, Piece, Step, history_for
+from mastrad.models.retry import classify
+from mastrad.models.stream import Draft, Reader, provider_error, truncated
 
 MAX_TOKENS = 32_000  # the field is required, and every model since Claude 4 allows this much
 ANSWER_TOKENS = 4096
@@ -229,32 +230,23 @@ class _Event(msgspec.Struct):
     type: str = ""
     index: int = 0
     delta: _Delta | None = None
-    content_block: dict[str, Any] | None = None
+    content_block: Json | None = None
     message: _Message | str | None = None
     usage: Json | None = None
     error: Any = None
 
 
-_decode = decoder(_Event)
+_decode = msgspec.json.Decoder(_Event).decode
 
-_FINISH_REASONS: dict[str, Ending] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "pause_turn": "length",
-    "compaction": "length",
-    "server_timeout": "length",
-    "refusal": "refusal",
-}
+_LIMITS = "max_tokens", "model_context_window_exceeded"
+_PAUSES = "pause_turn", "compaction", "server_timeout"
 
 
+@attrs.define
 class MessagesReader(Reader):
-    api = "anthropic"
-
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._blocks: dict[int, Draft] = {}
-        self._inputs: dict[Draft, list[str]] = {}
-        self._stop_reason: str | None = None
+    _blocks: dict[int, Draft] = attrs.Factory(dict)
+    _inputs: dict[Draft, list[str]] = attrs.Factory(dict)
+    _stop_reason: str | None = None
 
     def cache_writes(self) -> dict[str, int]:
         return {
@@ -273,8 +265,15 @@ class MessagesReader(Reader):
             raise truncated()
         if self._stop_reason == "schema_enforcement_failed":
             raise provider_error(self._stop_reason)
-        self._close_inputs()
-        return _FINISH_REASONS.get(self._stop_reason, "stop")
+        for draft, chunks in self._inputs.items():
+            if draft.kind == "call":
+                draft.chunks = chunks
+            else:
+                with contextlib.suppress(Invalid):
+                    draft.native["input"] = parse_json("".join(chunks))
+        if self._stop_reason == "refusal":
+            return "refusal"
+        return "length" if self._stop_reason in _LIMITS + _PAUSES else "stop"
 
     def _read(self, data: bytes) -> None:
         event = _decode(data)
@@ -292,7 +291,7 @@ class MessagesReader(Reader):
         elif event.type == "error" or event.error:
             raise classify(200, {}, data)
 
-    def _start(self, block: dict[str, Any]) -> Draft:
+    def _start(self, block: Json) -> Draft:
         match block:
             case {"type": "text"}:
                 self._append(draft := self._open("text"), str(block.get("text") or ""))
@@ -324,16 +323,7 @@ class MessagesReader(Reader):
         elif delta.partial_json:
             self._inputs.setdefault(draft, []).append(delta.partial_json)
 
-    def _close_inputs(self) -> None:
-        for draft, chunks in self._inputs.items():
-            if draft.kind == "call":
-                draft.chunks = chunks
-            else:
-                with contextlib.suppress(Invalid):
-                    draft.native["input"] = parse_json("".join(chunks))
-
 
 # Later versions refuse `temperature` on every model, and fewer gateways know them.
 _VERSION = {"anthropic-version": "2023-06-01"}
-
 API = Api("/messages", build_body, MessagesReader, "x-api-key", _VERSION)

@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import attrs
 
@@ -12,6 +12,7 @@ from mastrad.core.messages import AnyMessage, Reply, ToolSpec
 from mastrad.core.options import RunOptions
 from mastrad.core.secrets import SHORTEST_SECRET, scrub
 
+Json = dict[str, Any]
 Emit = Callable[[TextDelta | ReasoningDelta | Retry], Awaitable[None]]
 
 
@@ -74,6 +75,3 @@ class ModelError(MastradError):
 
 class StaleReasoning(ModelError):
     """The provider no longer accepts a signature, or encrypted reasoning, that it once gave."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(Recovery.NONE, message)

@@ -12,10 +12,10 @@ import trio
 from mastrad.actors.supervisor import Supervisor
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Reply
-from mastrad.models.api import Target
+from mastrad.core.secrets import EnvRef
 from mastrad.models.base import Embedder, Emit, Model, ModelError, ModelRequest
 from mastrad.models.local import LocalModel
-from mastrad.models.providers import WELL_KNOWN, Provider, missing_key
+from mastrad.models.providers import WELL_KNOWN, Provider, Target, missing_key
 from mastrad.models.remote import RemoteModel
 from mastrad.net.http import Pool
 
@@ -71,7 +71,8 @@ class Catalog:
 
     def _missing_variable(self, name: str) -> str | None:
         provider = self.providers.get(name.partition("/")[0])
-        return provider.api_key_env if provider and provider.lacks_key else None
+        variable = provider.api_key_env if provider else None
+        return variable if variable and not EnvRef(variable).read() else None
 
 
 class UnknownModel(MastradError):
@@ -115,11 +116,10 @@ class Models:
         return LocalEmbedder(name, self.root, self._onnx)
 
     def _make(self, name: str, catalog: Catalog) -> Model:
-        provider_name, _, model = name.partition("/")
         names = {*catalog.providers, LOCAL}
-        if provider := catalog.providers.get(provider_name):
+        if provider := catalog.providers.get(name.partition("/")[0]):
             return RemoteModel(Target(name, provider, names), self.pool, provider.key())
-        return LocalModel(name, model, self.root, names, self.supervisor, self.pool)
+        return LocalModel(name, self.root, names, self.supervisor, self.pool)
 
 
 @attrs.frozen

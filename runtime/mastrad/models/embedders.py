@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import itertools
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +14,10 @@ import msgspec
 import trio
 
 from mastrad.core.errors import MastradError, describe, require_extra
-from mastrad.models.failures import classify
 from mastrad.models.local.fetch import import_hub
 from mastrad.models.providers import Provider
 from mastrad.models.remote import model_error
+from mastrad.models.retry import classify
 from mastrad.net.http import HttpError, Pool, Route
 
 BATCH = 32
@@ -44,7 +45,7 @@ class RemoteEmbedder:
         path = "/openai/embeddings" if self.provider.api == "gemini" else "/embeddings"
         try:
             route, vectors = Route.to(self.provider.base_url, path), []
-            for batch in _batches(texts):
+            for batch in itertools.batched(texts, BATCH, strict=False):
                 with trio.fail_after(TIMEOUT):
                     vectors += await self._request(route, batch)
         except trio.TooSlowError:
@@ -60,7 +61,7 @@ class RemoteEmbedder:
             data = await response.read_some(2**26)
             if response.status != 200:
                 raise classify(response.status, response.headers, data).without(secrets)
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, RecursionError):
             rows = sorted(msgspec.json.decode(data, type=_Vectors).data, key=lambda row: row.index)
             if len(rows) == len(texts):
                 return _normalize([row.embedding for row in rows])
@@ -90,15 +91,13 @@ class LocalEmbedder:
         import numpy as np
 
         tokenizer, session = _load(self.name.partition("/")[2], self.root)
-        vectors = []
-        for batch in _batches(texts):
+        names, vectors = [each.name for each in session.get_inputs()], []
+        for batch in itertools.batched(texts, BATCH, strict=False):
             encoded = tokenizer.encode_batch(list(batch))
             mask = np.array([each.attention_mask for each in encoded], np.int64)
             ids = np.array([each.ids for each in encoded], np.int64)
             inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-            tokens = session.run(
-                None, {each.name: inputs[each.name] for each in session.get_inputs()}
-            )
+            tokens = session.run(None, {name: inputs[name] for name in names})
             vectors += _normalize((tokens[0] * mask[..., None]).sum(axis=1))
         return vectors
 
@@ -122,10 +121,6 @@ def _load(source: str, root: Path) -> tuple[Any, Any]:
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return tokenizer.compile(), onnxruntime.InferenceSession(file("onnx/model.onnx"), options)
-
-
-def _batches(texts: Sequence[str]) -> list[Sequence[str]]:
-    return [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
 
 
 def _normalize(vectors: Any) -> list[bytes]:

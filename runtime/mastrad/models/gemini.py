@@ -4,16 +4,18 @@ import mimetypes
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import msgspec
 
 from mastrad.core.messages import Ending, Message, Part, ToolResult, Usage
 from mastrad.models import request as shared
 from mastrad.models import schemas
-from mastrad.models.api import Api, Json, Target
-from mastrad.models.base import ModelRequest, Recovery, StaleReasoning
-from mastrad.models.failures import classify
-from mastrad.models.history import Piece, Step, history_for
-from mastrad.models.stream import Kind, Reader, decoder, provider_error, truncated
+from mastrad.models.base import Json, ModelRequest, Recovery, StaleReasoning
+from mastrad.models.providers import Target
+from mastrad.models.remote import Api
+from mastrad.models.request import Piece, Step, history_for
+from mastrad.models.retry import classify
+from mastrad.models.stream import Kind, Reader, provider_error, truncated
 
 _READABLE = ("image/png", "image/jpeg", "image/webp", "image/hei", shared.PDF, "audio/", "video/")
 _MODES = {"auto": "AUTO", "none": "NONE", "required": "ANY"}
@@ -107,7 +109,7 @@ def _part(part: Part) -> Json:
 
 
 class _Content(msgspec.Struct):
-    parts: list[dict[str, Any]] | None = None
+    parts: list[Json] | None = None
 
 
 class _Candidate(msgspec.Struct, rename="camel"):
@@ -124,29 +126,17 @@ class _Chunk(msgspec.Struct, rename="camel"):
     error: Any = None
 
 
-_decode = decoder(_Chunk)
+_decode = msgspec.json.Decoder(_Chunk).decode
 
 _FILTERS = ("SAFETY", "RECITATION", "PROHIBITED_CONTENT")
-_REFUSALS = (
-    *_FILTERS,
-    *(f"IMAGE_{reason}" for reason in _FILTERS),
-    *("LANGUAGE", "BLOCKLIST", "SPII", "ESCALATION", "MODEL_ARMOR"),
-)
-_FINISH_REASONS: dict[str, Ending] = {
-    "STOP": "stop",
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "length",
-    **dict.fromkeys(_REFUSALS, "refusal"),
-}
+_BLOCKS = ("LANGUAGE", "BLOCKLIST", "SPII", "ESCALATION", "MODEL_ARMOR")
+_ENDINGS: dict[str, Ending] = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 
 
+@attrs.define
 class GeminiReader(Reader):
-    api = "gemini"
-
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._last: _Candidate | None = None
-        self._blocked = False
+    _last: _Candidate | None = None
+    _blocked: bool = False
 
     def _usage(self) -> Usage:
         prompt = self._count("promptTokenCount") + self._count("toolUsePromptTokenCount")
@@ -159,10 +149,12 @@ class GeminiReader(Reader):
             return "refusal"
         if not self._last or not (reason := self._last.finish_reason):
             raise truncated()
-        if ending := _FINISH_REASONS.get(reason):
+        if ending := _ENDINGS.get(reason):
             return ending
+        if reason in _BLOCKS or reason.removeprefix("IMAGE_") in _FILTERS:
+            return "refusal"
         if reason == "MISSING_THOUGHT_SIGNATURE":
-            raise StaleReasoning(provider_error(reason).message)
+            raise StaleReasoning(Recovery.NONE, provider_error(reason).message)
         recovery = Recovery.FALL_BACK if reason == "PUP_LIMITED_DISABLED" else Recovery.RETRY
         raise provider_error(f"{reason}. {self._last.finish_message or ''}".strip(), recovery)
 
@@ -182,7 +174,7 @@ class GeminiReader(Reader):
             for part in (candidate.content and candidate.content.parts) or ():
                 self._read_part(part)
 
-    def _read_part(self, part: dict[str, Any]) -> None:
+    def _read_part(self, part: Json) -> None:
         signature = part.get("thoughtSignature")
         signed = {"thoughtSignature": signature} if signature else {}
         if isinstance(text := part.get("text"), str):
@@ -202,6 +194,5 @@ class GeminiReader(Reader):
             self._open("opaque", part)
 
 
-API = Api(
-    "/models/{model}:streamGenerateContent?alt=sse", build_body, GeminiReader, "x-goog-api-key"
-)
+_PATH = "/models/{model}:streamGenerateContent?alt=sse"
+API = Api(_PATH, build_body, GeminiReader, "x-goog-api-key")

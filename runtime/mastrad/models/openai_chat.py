@@ -7,17 +7,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
 import msgspec
 
 from mastrad.core.messages import AnyMessage, Ending, Part, Usage
 from mastrad.models import request as shared
 from mastrad.models import schemas
-from mastrad.models.api import Api, Json, Target
-from mastrad.models.base import ModelRequest
-from mastrad.models.failures import classify
-from mastrad.models.history import Step, history_for
-from mastrad.models.request import IMAGES_AND_PDF
-from mastrad.models.stream import Draft, Reader, decoder, provider_error, truncated
+from mastrad.models.base import Json, ModelRequest
+from mastrad.models.providers import Target
+from mastrad.models.remote import Api
+from mastrad.models.request import IMAGES_AND_PDF, Step, history_for
+from mastrad.models.retry import classify
+from mastrad.models.stream import Draft, Reader, provider_error, truncated
 
 # Gemini refuses a call that has no signature, as one from another model has, unless it gets this.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": shared.NO_SIGNATURE}}}
@@ -38,10 +39,8 @@ def build_body(target: Target, request: ModelRequest) -> Json:
     if target.provider.stream_options:
         body["stream_options"] = {"include_usage": True}
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "function": schemas.declare(tool, "parameters")}
-            for tool in request.tools
-        ]
+        functions = (schemas.declare(tool, "parameters") for tool in request.tools)
+        body["tools"] = [{"type": "function", "function": function} for function in functions]
         if (choice := options.tool_choice) in ("auto", "none", "required"):
             body["tool_choice"] = choice
         elif choice:
@@ -101,7 +100,7 @@ def _part(part: Part) -> Json:
 
 class _Function(msgspec.Struct):
     name: str | None = None
-    arguments: str | dict[str, Any] | None = None
+    arguments: str | Json | None = None
 
 
 class _CallDelta(msgspec.Struct):
@@ -116,7 +115,7 @@ class _Delta(msgspec.Struct):
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    reasoning_details: list[dict[str, Any]] | None = None
+    reasoning_details: list[Json] | None = None
     tool_calls: list[_CallDelta] | None = None
 
 
@@ -133,26 +132,18 @@ class _Chunk(msgspec.Struct):
     object: Any = None
 
 
-_decode = decoder(_Chunk)
+_decode = msgspec.json.Decoder(_Chunk).decode
 
-_FINISH_REASONS: dict[str | None, Ending] = {
-    "length": "length",
-    "model_length": "length",
-    "content_filter": "refusal",
-}
 _FAILURES = ("error", "abort", "insufficient_system_resource")
 
 
+@attrs.define
 class ChatReader(Reader):
-    api = "openai-chat"
-
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._fields: dict[str, Draft] = {}
-        self._details: list[dict[str, Any]] = []
-        self._calls: list[Draft] = []
-        self._by_index: dict[int, Draft] = {}
-        self._finish: str | None = None
+    _fields: dict[str, Draft] = attrs.Factory(dict)
+    _details: list[Json] = attrs.Factory(list)
+    _calls: list[Draft] = attrs.Factory(list)
+    _by_index: dict[int, Draft] = attrs.Factory(dict)
+    _finish: str | None = None
 
     def cache_writes(self) -> dict[str, int]:
         return {"cache_write_tokens": self._count("prompt_tokens_details", "cache_write_tokens")}
@@ -172,12 +163,14 @@ class ChatReader(Reader):
             raise truncated()
         if self._details:
             self._open("opaque", {"reasoning_details": [*_join_details(self._details)]})
-        return "refusal" if "refusal" in self._fields else _FINISH_REASONS.get(self._finish, "stop")
+        if "refusal" in self._fields or self._finish == "content_filter":
+            return "refusal"
+        return "length" if self._finish in ("length", "model_length") else "stop"
 
     def _add(self, field: str, text: str) -> None:
+        if not text:
+            return
         if not (draft := self._fields.get(field)):
-            if not text:
-                return
             is_text = field in ("content", "refusal")
             draft = self._open("text") if is_text else self._open("reasoning", {"field": field})
             self._fields[field] = draft
@@ -257,7 +250,7 @@ def _is_new_call(call: Draft, function: _Function) -> bool:
     return ended and str(function.arguments).lstrip().startswith("{") and call.is_json
 
 
-def _join_details(details: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _join_details(details: list[Json]) -> Iterator[Json]:
     """Joins the reasoning blocks that OpenRouter streams in pieces and must get back whole."""
     for _, group in itertools.groupby(details, lambda each: (each.get("type"), each.get("index"))):
         first, *rest = pieces = [*group]

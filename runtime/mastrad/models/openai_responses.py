@@ -8,21 +8,24 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import attrs
 import msgspec
+from msgspec import Raw
 
 from mastrad.core.messages import Ending, Message, Part, ToolResult, Usage
 from mastrad.models import request as shared
 from mastrad.models import schemas
-from mastrad.models.api import Api, Json, Target
-from mastrad.models.base import ModelRequest
-from mastrad.models.failures import classify
-from mastrad.models.history import Piece, Step, history_for
-from mastrad.models.stream import Draft, Kind, Reader, decoder, truncated
+from mastrad.models.base import Json, ModelRequest
+from mastrad.models.providers import Target
+from mastrad.models.remote import Api
+from mastrad.models.request import Piece, Step, history_for
+from mastrad.models.retry import classify
+from mastrad.models.stream import Draft, Kind, Reader, truncated
 
 _READABLE = (*shared.IMAGES_AND_PDF, "application/msword", "application/vnd.openxmlformats-")
 _NO_REASONING = re.compile(r"gpt-[34]|chatgpt")  # these refuse a request for their reasoning
 
-_NULL = msgspec.Raw(b"null")
+_NULL = Raw(b"null")
 
 
 def build_body(target: Target, request: ModelRequest) -> Json:
@@ -40,10 +43,8 @@ def build_body(target: Target, request: ModelRequest) -> Json:
     )
     # Strict mode would make every optional field a required one.
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "strict": False, **schemas.declare(tool, "parameters")}
-            for tool in request.tools
-        ]
+        functions = (schemas.declare(tool, "parameters") for tool in request.tools)
+        body["tools"] = [{"type": "function", "strict": False, **each} for each in functions]
         if (choice := options.tool_choice) in ("auto", "none", "required"):
             body["tool_choice"] = choice
         elif choice:
@@ -85,23 +86,16 @@ def _reply(pieces: list[Piece]) -> Iterator[Json]:
                 whole = {"id": id, "status": "completed", "content": [part]}
                 yield item | (whole if id else {"content": piece.text})
             case "call":
-                yield shared.drop_none(
-                    type="function_call",
-                    id=id,
-                    call_id=piece.id,
-                    name=piece.tool,
-                    arguments=piece.text,
-                )
+                call = {"call_id": piece.id, "name": piece.tool, "arguments": piece.text}
+                yield shared.drop_none(type="function_call", id=id, **call)
             case "opaque" if after_reasoning and native.get("type"):
                 yield native
 
 
 def _reasoning(piece: Piece) -> Json:
-    native = piece.native
-    item = shared.drop_none(
-        type="reasoning", id=native.get("item"), encrypted_content=native.get("encrypted_content")
-    )
-    if native.get("raw"):
+    id, encrypted = piece.native.get("item"), piece.native.get("encrypted_content")
+    item = shared.drop_none(type="reasoning", id=id, encrypted_content=encrypted)
+    if piece.native.get("raw"):
         return item | {"summary": [], "content": [{"type": "reasoning_text", "text": piece.text}]}
     return item | {"summary": [{"type": "summary_text", "text": piece.text}] if piece.text else []}
 
@@ -126,7 +120,7 @@ class _Response(msgspec.Struct):
     error: Any = None
     incomplete_details: Json | None = None
     usage: Json | None = None
-    output: msgspec.Raw = _NULL
+    output: Raw = _NULL
 
 
 class _Content(msgspec.Struct):
@@ -152,13 +146,12 @@ class _Event(msgspec.Struct):
     item_id: str | None = None
     summary_index: int | None = None
     delta: Any = None
-    item: msgspec.Raw = msgspec.Raw(b"{}")
+    item: Raw = Raw(b"{}")
     response: _Response | None = None
     error: Any = None
 
 
-_decode, _decode_item, _decode_any = decoder(_Event), decoder(_Item), decoder(dict[str, Any])
-_decode_output = decoder(list[msgspec.Raw])
+_decode, _decode_item = msgspec.json.Decoder(_Event).decode, msgspec.json.Decoder(_Item).decode
 
 _KINDS: dict[str, Kind] = {"message": "text", "reasoning": "reasoning", "function_call": "call"}
 _DELTAS: dict[str, Kind] = {
@@ -170,15 +163,12 @@ _DELTAS: dict[str, Kind] = {
 _BETWEEN_SUMMARIES = "\n\n"
 
 
+@attrs.define
 class ResponsesReader(Reader):
-    api = "openai-responses"
-
-    def __init__(self, model: str) -> None:
-        super().__init__(model)
-        self._items: dict[tuple[Kind, int | str | None], Draft] = {}
-        self._completed: set[Draft] = set()
-        self._response: _Response | None = None
-        self._refused = False
+    _items: dict[tuple[Kind, int | str | None], Draft] = attrs.Factory(dict)
+    _completed: set[Draft] = attrs.Factory(set)
+    _response: _Response | None = None
+    _refused: bool = False
 
     def cache_writes(self) -> dict[str, int]:
         return {"cache_write_tokens": self._count("input_tokens_details", "cache_write_tokens")}
@@ -235,7 +225,7 @@ class ResponsesReader(Reader):
     def _draft_of(self, item: _Item, index: int | None) -> Draft:
         return self._draft(_KINDS.get(item.type, "opaque"), index, item.call_id or item.id)
 
-    def _complete(self, raw: msgspec.Raw, index: int | None) -> None:
+    def _complete(self, raw: Raw, index: int | None) -> None:
         item = _decode_item(raw)
         if (draft := self._draft_of(item, index)) in self._completed:
             return
@@ -244,7 +234,7 @@ class ResponsesReader(Reader):
         text = "".join(part.text or part.refusal or "" for part in content)
         match draft.kind:
             case "opaque":  # the work of a tool that OpenAI runs
-                draft.native = _decode_any(raw)
+                draft.native = msgspec.json.decode(raw, type=Json)
                 return
             case "call":
                 draft.native, draft.tool = {"id": item.call_id, "item": item.id}, item.name or ""
@@ -256,10 +246,8 @@ class ResponsesReader(Reader):
                 draft.native = {"item": item.id, "phase": item.phase}
                 self._refused |= any(part.refusal for part in content)
             case "reasoning":
-                draft.native |= {
-                    "item": item.id,
-                    "encrypted_content": item.encrypted_content or None,
-                }
+                encrypted = item.encrypted_content or None
+                draft.native |= {"item": item.id, "encrypted_content": encrypted}
                 if text:
                     draft.native["raw"] = True
                 text = text or _BETWEEN_SUMMARIES.join(p.text or "" for p in item.summary or ())
@@ -274,7 +262,7 @@ class ResponsesReader(Reader):
         missed = not self.drafts or len(self._completed) < len(self.drafts)
         if missed and response.output != _NULL:  # some servers skip `done`
             by_id = any(not isinstance(key, int) for _, key in self._items)
-            for index, item in enumerate(_decode_output(response.output)):
+            for index, item in enumerate(msgspec.json.decode(response.output, type=list[Raw])):
                 self._complete(item, None if by_id else index)
         self._response, self._counts, self.done = response, response.usage or {}, True
 

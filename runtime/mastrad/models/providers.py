@@ -1,6 +1,7 @@
 """A model provider's settings, and the built-in providers."""
 
 import re
+from collections.abc import Collection
 from typing import Any, Literal
 from urllib.parse import unquote, urlsplit
 
@@ -58,10 +59,6 @@ class Provider:
     stream_options: bool = True
     response_format: Literal["always", "without-tools", "never"] = "always"
 
-    @property
-    def lacks_key(self) -> bool:
-        return bool(self.api_key_env and not EnvRef(self.api_key_env).read())
-
     def key(self) -> str | None:
         return _read(EnvRef(self.api_key_env)) if self.api_key_env else None
 
@@ -82,6 +79,20 @@ class Provider:
         return headers, secrets
 
 
+@attrs.frozen
+class Target:
+    """The model that a request is for."""
+
+    name: str
+    provider: Provider
+    all_providers: Collection[str] = ()
+
+    @property
+    def id(self) -> str:
+        """The name as the provider knows it."""
+        return self.name.partition("/")[2]
+
+
 def _read(ref: EnvRef) -> str:
     if not (value := ref.read()):
         raise missing_key(ref.env)
@@ -100,9 +111,12 @@ def missing_key(variables: str) -> ModelError:
     return ModelError(Recovery.FALL_BACK, message, code="missing_key")
 
 
-# How far a provider can enforce an output schema.
+# How far a provider can enforce an output schema, and where else it differs.
 _NO_FORMAT: dict[str, Any] = {"response_format": "never"}
 _LIMITED: dict[str, Any] = {"response_format": "without-tools"}
+_MISTRAL: dict[str, Any] = _LIMITED | {"stream_options": False}
+_OPENAI: dict[str, Any] = {"api": "openai-responses", "max_tokens_field": "max_completion_tokens"}
+_GEMINI = "https://generativelanguage.googleapis.com/v1beta"
 
 WELL_KNOWN = {
     "anthropic": Provider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", "anthropic"),
@@ -110,22 +124,13 @@ WELL_KNOWN = {
     "deepinfra": Provider("https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", **_LIMITED),
     "deepseek": Provider("https://api.deepseek.com/v1", "DEEPSEEK_API_KEY", **_NO_FORMAT),
     "fireworks": Provider("https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", **_LIMITED),
-    "google": Provider(
-        "https://generativelanguage.googleapis.com/v1beta", "GEMINI_API_KEY", "gemini"
-    ),
+    "google": Provider(_GEMINI, "GEMINI_API_KEY", "gemini"),
     "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY", **_NO_FORMAT),
     "huggingface": Provider("https://router.huggingface.co/v1", "HF_TOKEN", **_LIMITED),
     "lmstudio": Provider("http://127.0.0.1:1234/v1", **_LIMITED),
-    "mistral": Provider(
-        "https://api.mistral.ai/v1", "MISTRAL_API_KEY", stream_options=False, **_LIMITED
-    ),
+    "mistral": Provider("https://api.mistral.ai/v1", "MISTRAL_API_KEY", **_MISTRAL),
     "ollama": Provider("http://127.0.0.1:11434/v1", **_LIMITED),
-    "openai": Provider(
-        "https://api.openai.com/v1",
-        "OPENAI_API_KEY",
-        "openai-responses",
-        max_tokens_field="max_completion_tokens",
-    ),
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY", **_OPENAI),
     "openrouter": Provider("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", **_LIMITED),
     "together": Provider("https://api.together.xyz/v1", "TOGETHER_API_KEY", **_LIMITED),
     "vercel": Provider("https://ai-gateway.vercel.sh/v1", "AI_GATEWAY_API_KEY", **_LIMITED),

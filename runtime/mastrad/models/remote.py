@@ -1,27 +1,49 @@
-"""A model behind HTTP, whichever API it speaks."""
+"""A model behind HTTP, whichever API it speaks, and the price of its replies."""
 
+import importlib
 import logging
 import re
-from collections.abc import Sequence
-from urllib.parse import quote
+from collections.abc import Callable, Mapping, Sequence
+from urllib.parse import quote, urlsplit
 
 import attrs
 import msgspec
 import trio
 
+from mastrad.core.errors import describe
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
-from mastrad.core.messages import Reply
-from mastrad.models.api import Target, api_of
-from mastrad.models.base import Emit, ModelError, ModelRequest, Recovery, StaleReasoning
-from mastrad.models.failures import MAX_ERROR, classify
-from mastrad.models.history import mark_unsigned, strip_signatures
-from mastrad.models.prices import Price
+from mastrad.core.messages import Reply, Usage
+from mastrad.models.base import Emit, Json, ModelError, ModelRequest, Recovery, StaleReasoning
+from mastrad.models.providers import Provider, Target
+from mastrad.models.request import mark_unsigned, strip_signatures
+from mastrad.models.retry import MAX_ERROR, classify
 from mastrad.models.stream import Reader
-from mastrad.net.http import Connection, HttpError, Pool, Route
+from mastrad.net.http import Connection, HttpError, Pool, Route, is_ip
 
 log = logging.getLogger(__name__)
 
 END_OF_BODY_GRACE = 0.25
+
+PriceFunction = Callable[[Mapping[str, int]], float]
+
+
+@attrs.frozen
+class Api:
+    """How to build a provider API's requests and read its streams, with no I/O."""
+
+    path: str
+    """What follows the base URL. `{model}` stands for the model's id."""
+    build_body: Callable[[Target, ModelRequest], Json]
+    reader: Callable[[Target], Reader]
+    key_header: str = "authorization"
+    headers: Mapping[str, str] = attrs.Factory(dict)
+    takes_stop: bool = True
+
+
+def api_of(provider: Provider) -> Api:
+    """Imports the module that is named after the provider's API, so that no other is loaded."""
+    api: Api = importlib.import_module(f"mastrad.models.{provider.api.replace('-', '_')}").API
+    return api
 
 
 def model_error(error: HttpError) -> ModelError:
@@ -60,7 +82,7 @@ class RemoteModel:
 
         A signature is bound to an account and to the messages before it, and both can change.
         """
-        reader = self._api.reader(self.name)
+        reader = self._api.reader(self._target)
         try:
             return await self._request(request, reader, emit)
         except StaleReasoning as error:
@@ -71,7 +93,7 @@ class RemoteModel:
         if reader.drafts:
             await emit(Retry(self.name, 0, reason))
         request = attrs.evolve(request, messages=messages)
-        return mark_unsigned(await self._request(request, self._api.reader(self.name), emit))
+        return mark_unsigned(await self._request(request, self._api.reader(self._target), emit))
 
     async def _request(self, request: ModelRequest, reader: Reader, emit: Emit) -> Reply:
         body = msgspec.json.encode(self._api.build_body(self._target, request))
@@ -127,3 +149,58 @@ class StopFilter:
         if safe_length > 0 and self._held:
             text, self._held = self._held[:safe_length], self._held[safe_length:]
             await self._emit(TextDelta(text))
+
+
+class Price:
+    """One model's price, from genai-prices' own list. That loads during the first request."""
+
+    def __init__(self, provider: Provider, model: str) -> None:
+        self._provider, self._model = provider, model
+        self._price: PriceFunction | None = None
+        self._wanted = bool(provider.prices) or _is_hosted(provider.base_url)
+        self._loaded: trio.Event | None = None
+
+    def prepare(self) -> None:
+        if self._wanted and self._loaded is None:
+            self._loaded = trio.Event()
+            trio.lowlevel.spawn_system_task(self._load, self._loaded)
+
+    async def of(self, usage: Usage, cache_writes: Mapping[str, int]) -> float | None:
+        if self._loaded is None or not usage.total_tokens:
+            return None
+        if not self._loaded.is_set():
+            await self._loaded.wait()
+        tokens = {
+            "input_tokens": usage.input_tokens,
+            "output_tokens": usage.output_tokens,
+            "cache_read_tokens": usage.cached_input_tokens,
+            **cache_writes,
+        }
+        try:
+            return self._price(tokens) if self._price else None
+        except ValueError:  # counts that contradict each other
+            return None
+
+    async def _load(self, loaded: trio.Event) -> None:
+        try:
+            self._price = await trio.to_thread.run_sync(self._look_up, abandon_on_cancel=True)
+        except Exception as error:  # no run fails because a price is missing
+            level = logging.WARNING if self._provider.prices else logging.DEBUG
+            log.log(level, "%s has no known price: %s", self._model, describe(error))
+        finally:
+            loaded.set()
+
+    def _look_up(self) -> PriceFunction:
+        from genai_prices import Usage, data_snapshot
+
+        name, prices = self._provider.prices, data_snapshot.get_snapshot()
+        url = None if name else self._provider.base_url
+        vendor, entry = prices.find_provider_model(self._model, None, name, url)
+        return lambda tokens: float(entry.calc_price(Usage(**tokens), vendor).total_price)
+
+
+def _is_hosted(base_url: str) -> bool:
+    """Says whether the URL has a public host name, which is how the list knows a provider."""
+    url = urlsplit(base_url)
+    host = url.hostname or ""
+    return url.scheme == "https" and "." in host and not is_ip(host)

@@ -1,17 +1,19 @@
-"""The parts of building a request that all APIs share: options, output schema, attachments."""
+"""What all APIs share in building a request: the history, the options and the attachments."""
 
 import base64
 import contextlib
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 import msgspec
 
-from mastrad.core.messages import Message, Part
+from mastrad.core.convert import JsonObject
+from mastrad.core.messages import AnyMessage, Call, Message, Part, Reply, ToolResult
 from mastrad.core.schema import JsonSchema
-from mastrad.models.api import Json, Target
-from mastrad.models.base import ModelRequest
-from mastrad.models.history import Step
+from mastrad.models.base import Json, ModelRequest
+from mastrad.models.providers import Target
+from mastrad.models.stream import Kind, Layout
 
 PDF = "application/pdf"
 IMAGES_AND_PDF = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
@@ -23,6 +25,114 @@ NO_SIGNATURE = "skip_thought_signature_validator"
 # A client may set options, but not replace the prompt.
 _CONVERSATION = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
 _TEXT_FILES = ("text/", "application/json", "application/xml", "image/svg")
+_INVALID_IN_NAME = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")
+_UNSIGNED_MARK = "fresh_start"
+_LEFT_OUT = "[The result was left out.]"  # by a processor; no provider takes a call without one
+
+_check_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+@attrs.define
+class Piece:
+    """One part of a reply. The text of a call is its arguments, always a JSON object."""
+
+    kind: Kind
+    text: str
+    native: Json
+    tool: str = ""
+    id: str = ""
+
+
+@attrs.define
+class Step:
+    """A reply's pieces in their original order, and the result of each of its calls."""
+
+    own: bool
+    """Whether the target model wrote it. If not, the pieces carry no provider data."""
+    pieces: list[Piece]
+    results: list[tuple[Piece, ToolResult]]
+
+
+def history_for(target: Target, messages: Sequence[AnyMessage]) -> Iterator[Message | Step]:
+    """Prepares a conversation for one model, whichever models wrote its earlier replies."""
+    results: dict[str, ToolResult] = {}
+    start = 0  # the replies before this one go unsigned
+    for index, message in enumerate(messages):
+        if type(message) is ToolResult:
+            results[message.call_id] = message
+        elif type(message) is Reply and _UNSIGNED_MARK in message.native:
+            start = index if message.model == target.name else start
+
+    sent_ids: set[str] = set()
+    for index, message in enumerate(messages):
+        if isinstance(message, Message):
+            yield message
+        elif isinstance(message, Reply):
+            layout = _layout(target, message) if message.native and index >= start else []
+            if not layout and not message.calls:
+                yield Step(False, [Piece("text", message.text, {})], [])
+                continue
+            calls = [_call(call, bool(layout), sent_ids) for call in message.calls]
+            answers = [
+                results.get(c.id) or ToolResult(c.id, c.tool, _LEFT_OUT) for c in message.calls
+            ]
+            pieces = _pieces(message, layout, calls)
+            yield Step(bool(layout), pieces, [*zip(calls, answers, strict=True)])
+
+
+def strip_signatures(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Drops the provider's data from each reply, so that no signature or reasoning is sent."""
+    blank = JsonObject({})
+    return [attrs.evolve(m, native=blank) if isinstance(m, Reply) else m for m in messages]
+
+
+def mark_unsigned(reply: Reply) -> Reply:
+    """Marks a reply to stripped messages, so that later requests strip the same ones."""
+    return attrs.evolve(reply, native=JsonObject({**reply.native, _UNSIGNED_MARK: True}))
+
+
+def _layout(target: Target, reply: Reply) -> Layout:
+    """Returns the stored layout; none if another model wrote it, or its reasoning has changed."""
+    if reply.model != target.name or reply.native.get("api") != target.provider.api:
+        return []
+    layout: Layout = reply.native["layout"]
+    intact = sum(size for kind, size, _ in layout if kind == "reasoning") == len(reply.reasoning)
+    return layout if intact else []
+
+
+def _pieces(reply: Reply, layout: Layout, calls: list[Piece]) -> list[Piece]:
+    pieces, remaining, taken = [], iter(calls), {"text": 0, "reasoning": 0, "opaque": 0}
+    for kind, size, native in layout:
+        if kind != "call":
+            source, at = reply.text if kind == "text" else reply.reasoning, taken[kind]
+            pieces.append(Piece(kind, source[at : at + size], native))
+            taken[kind] += size
+        elif call := next(remaining, None):
+            pieces.append(call)
+    if taken["text"] != len(reply.text):  # it was rewritten, or there is no layout
+        texts = [piece for piece in pieces if piece.kind == "text" and piece.text]
+        for piece in texts:
+            piece.text = ""
+        if texts:
+            texts[-1].text = reply.text
+        else:
+            at = next((i for i, piece in enumerate(pieces) if piece.kind == "call"), len(pieces))
+            pieces.insert(at, Piece("text", reply.text, {}))
+    return [*pieces, *remaining]
+
+
+def _call(call: Call, own: bool, sent_ids: set[str]) -> Piece:
+    """Makes a call valid to send back, even if the model got its name, id or arguments wrong."""
+    arguments, native = call.arguments, call.native if own else {}
+    try:
+        _check_object(arguments)
+    except msgspec.DecodeError, RecursionError:
+        arguments = "{}"
+    id = native.get("id")
+    id = id if isinstance(id, str) and id and id not in sent_ids else call.id
+    sent_ids.add(id)
+    tool = _INVALID_IN_NAME.sub("_", call.tool)[:64] or "unnamed"
+    return Piece("call", arguments, native, tool, id)
 
 
 def drop_none(**fields: object) -> Json:
@@ -49,10 +159,10 @@ def overlay(body: Json, options: Json) -> Json:
             body.pop(key, None)
         elif isinstance(ours, dict) and isinstance(value, dict) and key != "tool_choice":
             body[key] = overlay(dict(ours), value)
+        elif key == "tools" and ours and type(value) is list:
+            body[key] = [*ours, *value]
         else:
-            body[key] = (
-                [*ours, *value] if key == "tools" and ours and type(value) is list else value
-            )
+            body[key] = value
     return body
 
 
@@ -67,10 +177,8 @@ def instructions(request: ModelRequest, *, enforced: bool) -> str:
     """Returns the system prompt, with the output schema added unless the provider enforces it."""
     if enforced or not (output := request.options.output_schema):
         return request.system
-    schema = msgspec.json.encode(output.schema).decode()
-    return (
-        f"{request.system}\n\nYour final answer must be JSON alone, valid for this schema: {schema}"
-    )
+    rule = "Your final answer must be JSON alone, valid for this schema"
+    return f"{request.system}\n\n{rule}: {msgspec.json.encode(output.schema).decode()}"
 
 
 def parts_of(message: Message, readable: tuple[str, ...]) -> list[Part]:
@@ -113,6 +221,5 @@ def _adapt(part: Part, readable: tuple[str, ...]) -> Part:
         return Part("text", f"[{name}]\n{part.data.decode('utf-8-sig', errors='replace')}")
     if not kind.startswith(readable):
         return Part("text", f"[{name} is attached, but you cannot read its type, {kind}.]")
-    return attrs.evolve(
-        part, type="image" if kind.startswith("image/") else "file", media_type=kind
-    )
+    is_image = kind.startswith("image/")
+    return attrs.evolve(part, type="image" if is_image else "file", media_type=kind)

@@ -5,8 +5,7 @@ before they are stored. `native` keeps only each draft's position, its length an
 """
 
 import abc
-from collections.abc import Callable
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import attrs
 import msgspec
@@ -15,18 +14,18 @@ from mastrad.core.convert import JsonObject, check_json
 from mastrad.core.events import ReasoningDelta, TextDelta
 from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Ending, Reply, Usage
-from mastrad.models.base import ModelError, Recovery
-from mastrad.models.failures import classify, excerpt
+from mastrad.models.base import Json, ModelError, Recovery
+from mastrad.models.providers import Target
+from mastrad.models.retry import classify, excerpt
 from mastrad.net.sse import EventStream
 
 Kind = Literal["text", "reasoning", "call", "opaque"]
+Layout = list[tuple[Kind, int, Json]]
+Delta = TextDelta | ReasoningDelta
 
 MAX_TOKENS = 2**32
 
-_DELTAS: dict[Kind, type[TextDelta | ReasoningDelta]] = {
-    "text": TextDelta,
-    "reasoning": ReasoningDelta,
-}
+_DELTAS: dict[Kind, type[Delta]] = {"text": TextDelta, "reasoning": ReasoningDelta}
 
 
 @attrs.define(eq=False)
@@ -34,7 +33,7 @@ class Draft:
     """One piece of a reply while it is streamed. The text of a call is its arguments."""
 
     kind: Kind
-    native: dict[str, Any] = attrs.Factory(dict)
+    native: Json = attrs.Factory(dict)
     tool: str = ""
     chunks: list[str] = attrs.Factory(list)
 
@@ -51,21 +50,19 @@ class Draft:
         return True
 
 
+@attrs.define
 class Reader(abc.ABC):
-    api: ClassVar[str]
-
-    def __init__(self, model: str) -> None:
-        self.done = False
-        self.drafts: list[Draft] = []
-        self._model = model
-        self._events = EventStream()
-        self._unframed: bytes | None = b""  # the start of the body, until it proves to be a stream
-        self._unsent: list[tuple[Kind, list[str]]] = []
-        self._counts: dict[str, Any] = {}  # the provider's usage object
+    _target: Target
+    done: bool = False
+    drafts: list[Draft] = attrs.Factory(list)
+    _events: EventStream = attrs.Factory(EventStream)
+    _unframed: bytes | None = b""  # the start of the body, until it proves to be a stream
+    _unsent: list[tuple[Kind, list[str]]] = attrs.Factory(list)
+    _counts: Json = attrs.Factory(dict)  # the provider's usage object
 
     @abc.abstractmethod
     def _read(self, event: bytes) -> None:
-        """Processes one event's data."""
+        """Processes one event's data. Raises `ValueError` if it cannot be decoded."""
 
     @abc.abstractmethod
     def _finish_reason(self) -> Ending:
@@ -78,7 +75,7 @@ class Reader(abc.ABC):
         """Counts the input tokens that are priced separately, under the price list's names."""
         return {}
 
-    def feed(self, data: bytes) -> list[TextDelta | ReasoningDelta]:
+    def feed(self, data: bytes) -> list[Delta]:
         """Returns the deltas in `data`, with adjacent ones of the same kind merged."""
         events = self._events.feed(data)
         if self._unframed is not None:
@@ -91,7 +88,7 @@ class Reader(abc.ABC):
             elif event:
                 try:
                     self._read(event)
-                except RecursionError as error:
+                except (ValueError, RecursionError) as error:
                     raise _unreadable(error) from None
             if self.done:
                 break
@@ -102,10 +99,15 @@ class Reader(abc.ABC):
     def reply(self) -> Reply:
         if self._unframed and not self._unframed.startswith((b":", b"data:", b"event:")):
             raise classify(200, {}, self._unframed)
-        finish = self._finish_reason()
+        try:
+            return self._assemble(self._finish_reason())
+        except (ValueError, RecursionError) as error:
+            raise _unreadable(error) from None
+
+    def _assemble(self, finish: Ending) -> Reply:
         text = reasoning = ""
         calls: list[Call] = []
-        layout: list[tuple[Kind, int, dict[str, Any]]] = []
+        layout: Layout = []
         for draft in self.drafts if finish == "stop" else _safe_drafts(self.drafts, finish):
             content, opaque = draft.text, {k: v for k, v in draft.native.items() if v is not None}
             if draft.kind == "call":
@@ -117,12 +119,10 @@ class Reader(abc.ABC):
                 reasoning += content
             layout.append((draft.kind, len(content), opaque))
         plain = all(kind == "text" and not opaque for kind, _, opaque in layout)
-        native = JsonObject({} if plain else {"api": self.api, "layout": layout})
-        try:  # what could not be read back from the journal would break its thread
-            check_json([native, *(call.native for call in calls)])
-        except ValueError as error:
-            raise _unreadable(error) from None
-        return Reply(self._model, text, reasoning, tuple(calls), finish, self._usage(), native)
+        native = JsonObject({} if plain else {"api": self._target.provider.api, "layout": layout})
+        check_json([native, *(call.native for call in calls)])  # or the journal could not hold it
+        usage = self._usage()
+        return Reply(self._target.name, text, reasoning, tuple(calls), finish, usage, native)
 
     def _count(self, *path: str) -> int:
         """Returns the token count at `path` in the usage object; 0 if it is absent or absurd."""
@@ -131,7 +131,7 @@ class Reader(abc.ABC):
             value = value.get(key) if isinstance(value, dict) else None
         return value if type(value) is int and 0 <= value < MAX_TOKENS else 0
 
-    def _open(self, kind: Kind, native: dict[str, Any] | None = None, tool: str = "") -> Draft:
+    def _open(self, kind: Kind, native: Json | None = None, tool: str = "") -> Draft:
         self.drafts.append(draft := Draft(kind, native or {}, tool))
         return draft
 
@@ -144,18 +144,6 @@ class Reader(abc.ABC):
             self._unsent[-1][1].append(text)
         else:
             self._unsent.append((draft.kind, [text]))
-
-
-def decoder[T](cls: type[T]) -> Callable[[bytes | msgspec.Raw], T]:
-    decode = msgspec.json.Decoder(cls).decode
-
-    def read(event: bytes | msgspec.Raw) -> T:
-        try:
-            return decode(event)
-        except ValueError as error:
-            raise _unreadable(error) from None
-
-    return read
 
 
 def _unreadable(error: Exception) -> ModelError:
@@ -172,14 +160,6 @@ def provider_error(reason: str, recovery: Recovery = Recovery.RETRY) -> ModelErr
 
 def _safe_drafts(drafts: list[Draft], finish: Ending) -> list[Draft]:
     """Keeps the parts of a truncated or refused reply that are safe to run and to send back."""
-    last_call = next((draft for draft in reversed(drafts) if draft.kind == "call"), None)
-    return [
-        draft
-        for draft in drafts
-        if draft.kind in _DELTAS
-        or (
-            draft.kind == "call"
-            and finish == "length"
-            and (draft is not last_call or draft.is_json)
-        )
-    ]
+    calls = [draft for draft in drafts if draft.kind == "call" and finish == "length"]
+    whole = set(calls if calls and calls[-1].is_json else calls[:-1])
+    return [draft for draft in drafts if draft.kind in _DELTAS or draft in whole]

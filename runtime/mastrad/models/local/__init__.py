@@ -2,11 +2,11 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Collection
 from pathlib import Path
+from subprocess import PIPE
 from urllib.parse import urlsplit
 
 import attrs
@@ -15,22 +15,21 @@ import trio
 from mastrad.actors.supervisor import ChildSpec, Supervisor
 from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.messages import Reply
-from mastrad.models.api import Target
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
-from mastrad.models.providers import Provider
+from mastrad.models.providers import Provider, Target
 from mastrad.models.remote import RemoteModel
 from mastrad.net.http import Pool, Route
 
 CONTEXT_WINDOW = 8192
 READY = "ready"
 
+_COMMAND = sys.executable, "-P", "-m", "mastrad.models.local.server"
 _LLAMA_CPP = Provider("http://localhost/v1/chat/completions", response_format="without-tools")
 
 
 @attrs.frozen
 class LocalModel:
     name: str
-    source: str
     root: Path
     all_providers: Collection[str]
     supervisor: Supervisor
@@ -38,10 +37,9 @@ class LocalModel:
     context_window: int = CONTEXT_WINDOW
 
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
+        spec = ChildSpec(f"model:{self.name}", self._run, lazy=True)
         try:
-            server: Model = await self.supervisor.start(
-                ChildSpec(f"model:{self.name}", self._run, lazy=True)
-            )
+            server: Model = await self.supervisor.start(spec)
         except MastradError as error:
             raise ModelError(Recovery.FALL_BACK, error.message, code="model_unavailable") from None
         return await server.generate(request, emit)
@@ -51,8 +49,11 @@ class LocalModel:
         # Only this process knows the key, and only its user can enter the folder.
         with tempfile.TemporaryDirectory(prefix="mastrad-") as folder:
             socket, key = f"{folder}/llama.sock", os.urandom(24).hex()
-            config = {"source": self.source, "socket": socket, "key": key}
-            process = await _spawn(self.root)
+            config = {"source": self.name.partition("/")[2], "socket": socket, "key": key}
+            # In a group of its own: Ctrl-C is for the parent, which may want to finish its runs.
+            process = await trio.lowlevel.open_process(
+                _COMMAND, cwd=self.root, stdin=PIPE, stdout=PIPE, process_group=0
+            )
             assert process.stdin and process.stdout and process.stdio
             try:
                 await process.stdin.send_all(json.dumps(config).encode() + b"\n")
@@ -67,16 +68,6 @@ class LocalModel:
                 with trio.CancelScope(shield=True):
                     await process.wait()
                     await process.stdio.aclose()
-
-
-async def _spawn(root: Path) -> trio.Process:
-    return await trio.lowlevel.open_process(
-        [sys.executable, "-P", "-m", "mastrad.models.local.server"],
-        cwd=root,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        process_group=0,  # Ctrl-C is for the parent, which may want to finish its runs
-    )
 
 
 def unavailable(message: str) -> MastradError:

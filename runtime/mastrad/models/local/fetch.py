@@ -10,6 +10,7 @@ from mastrad.core.errors import MastradError, describe
 from mastrad.models.local import unavailable
 
 GRANITE = "ibm-granite/granite-4.0-350m"
+_GRANITE_FILES = ["*.json", "*.jinja", "*.safetensors"]
 PREFERRED = ("q4_k_m", "q8_0", "")
 
 
@@ -48,19 +49,16 @@ def _download(source: str, target: Path) -> None:
     partial.unlink(missing_ok=True)
     try:
         if source == GRANITE:
-            folder = hub.snapshot_download(
-                repo, allow_patterns=["*.json", "*.jinja", "*.safetensors"]
-            )
+            folder = hub.snapshot_download(repo, allow_patterns=_GRANITE_FILES)
         else:
             file = choose_file(repo, hub.list_repo_files(repo), quantisation)
             partial.symlink_to(hub.hf_hub_download(repo, file))
     except MastradError:
         raise
     except Exception as error:  # the hub's, its HTTP client's or the disk's
-        raise unavailable(
-            f"cannot download {repo} from huggingface.co ({describe(error).splitlines()[0]}). "
-            "Check the name and the network, or name a .gguf file."
-        ) from None
+        cause = f"cannot download {repo} from huggingface.co ({describe(error).splitlines()[0]})."
+        fix = "Check the name and the network, or name a .gguf file."
+        raise unavailable(f"{cause} {fix}") from None
     if source == GRANITE:
         from mastrad.models.local.granite import convert
 
