@@ -13,7 +13,7 @@ import trio
 
 from mastrad import api
 from mastrad.actors.supervisor import open_nursery
-from mastrad.client.caller import Caller
+from mastrad.client import Caller
 from mastrad.core.errors import MastradError
 from mastrad.core.events import NullSink
 from mastrad.core.home import Home, StrPath
@@ -42,10 +42,8 @@ class Mastra(Registry):
         (by default the working directory). With no project there, that folder holds the state.
         """
         if not trio.lowlevel.in_trio_task():
-            message = (
-                "`mastra.open()` runs under trio. Under asyncio, use AsyncClient and a daemon."
-            )
-            raise MastradError("needs_trio", message)
+            fix = "Under asyncio, use AsyncClient and a daemon."
+            raise MastradError("needs_trio", f"`mastra.open()` runs under trio. {fix}")
         home, problems = Home.nearest(project) or Home(Path(project or ".").resolve()), Problems()
         assembled = from_code(home, self, problems)
         problems.raise_errors()

@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only when that command runs."""
 
 import argparse
+import functools
 import gc
 import importlib
 import io
@@ -10,7 +11,7 @@ import threading
 from pathlib import Path
 
 from mastrad.core import __version__
-from mastrad.core.errors import MastradError, describe, leaves
+from mastrad.core.errors import MastradError, describe, leaves, require_extra
 
 INTERRUPTED = 130
 
@@ -33,6 +34,8 @@ def _run_command(args: argparse.Namespace) -> int:
         os.environ[STATE_VARIABLE] = str(args.state_dir.absolute())
     module, _, function = args.command.partition(":")
     try:
+        if module == "mcp":
+            require_extra("mcp", "mcp", "`mastrad mcp`")
         status: int = getattr(_import_without_gc(f"mastrad.cli.{module}"), function)(args)
         sys.stdout.flush()
     except BaseException as error:
@@ -44,9 +47,9 @@ def _run_command(args: argparse.Namespace) -> int:
             return 1
         if not isinstance(cause, MastradError | OSError):
             raise
-        from mastrad.cli.terminal import complain
+        from mastrad.cli.terminal import print_error
 
-        complain(describe(cause))
+        print_error(describe(cause))
         return 1
     return status
 
@@ -62,22 +65,18 @@ def _import_without_gc(name: str) -> object:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        prog="mastrad", description="Runs a folder of LLM agents as a supervised service."
-    )
+    about = "Runs a folder of LLM agents as a supervised service."
+    parser = argparse.ArgumentParser(prog="mastrad", description=about)
     parser.add_argument("--version", action="version", version=f"mastrad {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, target: str, summary: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.set_defaults(command=target)
-        sub.add_argument(
-            "-C", dest="project", metavar="DIR", type=Path, help="the project (default: nearest)"
-        )
-        sub.add_argument("--socket", metavar="PATH", type=Path, help="the daemon's socket")
-        sub.add_argument(
-            "--state-dir", metavar="DIR", type=Path, help="the database's folder (default: .mastra)"
-        )
+        add_path = functools.partial(sub.add_argument, type=Path)
+        add_path("-C", dest="project", metavar="DIR", help="the project (default: nearest)")
+        add_path("--socket", metavar="PATH", help="the daemon's socket")
+        add_path("--state-dir", metavar="DIR", help="the database's folder (default: .mastra)")
         return sub
 
     init = command("init", "init:init", "start a new project")
@@ -90,7 +89,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
         daemon.add_argument("--http", metavar="HOST:PORT", help="serve HTTP and Studio there")
     run = command("run", "run:run", "run an agent once, through the daemon if one is up")
     chat = command("chat", "chat:chat", "talk with an agent in the terminal")
-    flows = command("workflows", "workflows:workflows", "list workflows, run one, or resume a run")
+    flows = command("workflows", "run:workflows", "list workflows, run one, or resume a run")
     flows.add_argument("action", nargs="?", choices=("list", "run", "resume"), default="list")
     flows.add_argument("name", nargs="?", help="the workflow to run, or the run to resume")
     flows.add_argument("value", nargs="?", help="its input or its value, as JSON; - for stdin")
@@ -102,29 +101,24 @@ def _parse(words: list[str]) -> argparse.Namespace:
     mcp = command("mcp", "mcp:serve", "serve the agents to an MCP client, on stdio")
     for runner in run, chat, flows, mcp:
         runner.add_argument("--resource", help="the end user")
+        about = "an entry of the run's context; repeat it for more"
         runner.add_argument(
-            "--context",
-            metavar="KEY=VALUE",
-            type=_pair,
-            action="append",
-            default=[],
-            help="an entry of the run's context; repeat it for more",
+            "--context", metavar="KEY=VALUE", type=_pair, action="append", default=[], help=about
         )
     run.add_argument("prompt", nargs="?", help="read from stdin if absent or -")
-    run.add_argument(
-        "--attach", metavar="FILE", action="append", help="an image, PDF or text; may be repeated"
-    )
+    about = "an image, PDF or text; may be repeated"
+    run.add_argument("--attach", metavar="FILE", action="append", help=about)
     approvals = command("approvals", "run:approvals", "list the calls that wait, or answer one")
     approvals.add_argument("action", nargs="?", choices=("approve", "decline"))
     approvals.add_argument("id", nargs="?")
     approvals.add_argument("--reason", help="what the model is told of a decline")
-    build = command("build", "build:build", "check, then write a folder that runs elsewhere")
+    build = command("build", "project:build", "check, then write a folder that runs elsewhere")
     build.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write it")
-    runs = command("runs", "runs:runs", "list runs, newest first")
+    runs = command("runs", "query:runs", "list runs, newest first")
     runs.add_argument("--status", help="only those with this status, such as failed")
-    trace = command("trace", "runs:trace", "draw a run as a tree, with times and tokens")
+    trace = command("trace", "query:trace", "draw a run as a tree, with times and tokens")
     trace.add_argument("run", help="a run's id, from `mastrad runs`")
-    scores = command("scores", "runs:scores", "list scores, newest first")
+    scores = command("scores", "query:scores", "list scores, newest first")
     scores.add_argument("--run", help="only this run's")
     scores.add_argument("--scorer", help="only this scorer's")
     for listing in runs, scores:
@@ -135,14 +129,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
     evals.add_argument("cases", type=Path, help="a JSON Lines or CSV file")
     evals.add_argument("--min-score", type=float, help="exit 1 if a scorer's mean is under this")
     evals.add_argument("--concurrency", type=int, default=8, help="cases at once (default: 8)")
-    status = command("status", "remote:status", "show the daemon's supervision tree")
+    status = command("status", "query:status", "show the daemon's supervision tree")
     for printer in run, flows, approvals, runs, trace, scores, evals, status:
         printer.add_argument("--json", action="store_true", help="print the whole result as JSON")
     backup = command("backup", "backup:backup", "save the database and the workspaces' files")
     restore = command("restore", "backup:restore", "replace them with those of a backup")
     for archiver in backup, restore:
         archiver.add_argument("file", type=Path, help="the archive, a .tar.gz")
-    call = command("call", "remote:call", "call any method of the daemon")
+    call = command("call", "query:call", "call any method of the daemon")
     call.add_argument("method")
     call.add_argument("params", nargs="?", default="{}", help="a JSON object, or - for stdin")
     if words and words[0] in commands.choices:  # lets an option stand before an optional word

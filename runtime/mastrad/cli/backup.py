@@ -2,14 +2,14 @@
 
 from argparse import Namespace
 
-from mastrad.cli.terminal import complain
+from mastrad.cli.terminal import print_error
 from mastrad.core.home import Home
 from mastrad.store import backup as store
 
 
 def backup(args: Namespace) -> int:
     def warn(path: str, reason: str) -> None:
-        complain(f"{path if len(path) < 300 else f'{path[:200]}...{path[-90:]}'!r}: {reason}")
+        print_error(f"{path if len(path) < 300 else f'{path[:200]}...{path[-90:]}'!r}: {reason}")
 
     store.back_up(Home.find(args.project), file := args.file.resolve(), warn)
     print(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB).")

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from mastrad.cli.terminal import complain
+from mastrad.cli.terminal import print_error
 from mastrad.core.convert import Invalid, JsonObject, parse, parse_json
 from mastrad.core.errors import suggest
 from mastrad.core.messages import Message
@@ -54,7 +54,9 @@ def read_cases(path: Path) -> list[Case]:
     if not cases:
         raise ConfigError(Location(path), "the file holds no cases", fix="Add one.")
     for name in list(unknown)[:10]:
-        complain(f"{Location(path)}: the field {name[:100]!r} is ignored. {suggest(name, FIELDS)}")
+        print_error(
+            f"{Location(path)}: the field {name[:100]!r} is ignored. {suggest(name, FIELDS)}"
+        )
     return cases
 
 

@@ -3,7 +3,7 @@
 import os
 import sys
 from argparse import Namespace
-from typing import Any, TextIO
+from typing import Any
 
 import attrs
 from markdown_it import MarkdownIt
@@ -15,7 +15,7 @@ from rich.markdown import Markdown
 
 from mastrad.cli import turn
 from mastrad.cli.session import session
-from mastrad.cli.terminal import DIM, complain, harmless, paint
+from mastrad.cli.terminal import DIM, paint, print_error, sanitize
 from mastrad.cli.turn import Display
 from mastrad.client import Client
 from mastrad.core.errors import MastradError, no_memory
@@ -28,15 +28,14 @@ _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "ta
 
 def chat(args: Namespace) -> int:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise MastradError(
-            "no_terminal", "`chat` needs a terminal. In a script, use `run --thread`."
-        )
+        message = "`chat` needs a terminal. In a script, use `run --thread`."
+        raise MastradError("no_terminal", message)
     with session(args) as client:
         agent = client.call("agents.get", agent=args.agent)
         if args.thread and not agent["memory"]:
             raise no_memory(args.agent)
         thread = args.thread or (f"chat-{os.urandom(6).hex()}" if agent["memory"] else None)
-        conversation = _Conversation(client, args, thread, args.resource)
+        conversation = _Conversation(client, args, thread)
         _note(f"{agent['name']}. Ctrl-C stops a turn, and Ctrl-D leaves.")
         if args.thread:
             conversation.resume()
@@ -51,8 +50,7 @@ class _Conversation:
     _client: Client
     _args: Namespace
     _thread: str | None
-    _resource: str | None
-    _display: Display = attrs.Factory(lambda: Display(MarkdownText(sys.stdout), sys.stderr))
+    _display: Display = attrs.Factory(lambda: Display(MarkdownText()))
     # Up-arrow reads the thread, not a file of its own, so that deleting the thread erases it too.
     _history: InMemoryHistory = attrs.Factory(InMemoryHistory)
     _messages: list[dict[str, Any]] = attrs.Factory(list)
@@ -65,18 +63,12 @@ class _Conversation:
             if error.code == "thread_not_found":
                 return
             raise
-        if (
-            self._resource not in (None, earlier["resource"])
-            or self._args.agent != earlier["agent"]
-        ):
-            message = (
-                f"thread {self._thread!r} belongs to another agent or resource. Choose another."
-            )
-            raise MastradError("thread_forbidden", message)
-        self._resource = earlier["resource"]
-        texts = [
-            m for m in earlier["messages"] if m["role"] != "tool" and type(m["content"]) is str
-        ]
+        agent, resource = earlier["agent"], earlier["resource"]
+        if self._args.agent != agent or self._args.resource not in (None, resource):
+            message = f"thread {self._thread!r} belongs to another agent or resource."
+            raise MastradError("thread_forbidden", f"{message} Choose another.")
+        self._args.resource, messages = resource, earlier["messages"]
+        texts = [m for m in messages if m["role"] != "tool" and type(m["content"]) is str]
         for message in texts:
             if message["role"] == "user":
                 self._history.append_string(message["content"])
@@ -85,8 +77,7 @@ class _Conversation:
 
         for waiting in self._client.call("approvals.list", thread=self._thread)[:1]:
             stream = self._client.stream_call("runs.attach", run_id=waiting["run_id"], after=2**62)
-            result = turn.follow(self._client, stream, self._display, turn.ask_on_terminal)
-            turn.report_outcome(result, self._args)
+            turn.report_outcome(turn.follow(self._client, stream, self._display), self._args)
 
     def loop(self) -> None:
         prompts = PromptSession[str](history=self._history)
@@ -103,18 +94,13 @@ class _Conversation:
             except KeyboardInterrupt:
                 _note("\nStopped.")
             except MastradError as error:
-                complain(error.message)
+                print_error(error.message)
 
     def _take_turn(self, line: str) -> None:
         messages = [*self._messages, {"role": "user", "content": line}]
-        stream = self._client.stream(
-            self._args.agent,
-            messages,
-            thread=self._thread,
-            resource=self._resource,
-            context=dict(self._args.context),
-        )
-        result = turn.follow(self._client, stream, self._display, turn.ask_on_terminal)
+        params = turn.run_params(self._args) | {"thread": self._thread}
+        stream = self._client.stream(self._args.agent, messages, **params)
+        result = turn.follow(self._client, stream, self._display)
         turn.report_outcome(result, self._args)
         if result.text and not self._thread:
             self._messages = [*messages, {"role": "assistant", "content": result.text}]
@@ -124,11 +110,11 @@ def _note(text: str) -> None:
     print(paint(text, DIM, sys.stdout))
 
 
-class MarkdownText:
+class MarkdownText(turn.Text):
     """Streams Markdown: finished blocks scroll away, and only the last is redrawn."""
 
-    def __init__(self, stream: TextIO) -> None:
-        self._console = Console(file=stream)
+    def __init__(self) -> None:
+        self._console = Console(file=sys.stdout)
         self._live: Live | None = None
         self._text = ""
 
@@ -143,7 +129,7 @@ class MarkdownText:
                 redirect_stderr=False,
             )
             self._live.start()
-        self._text += harmless(text)
+        self._text += sanitize(text)
         if "\n" in text:
             self._print_finished_blocks()
 
@@ -155,9 +141,8 @@ class MarkdownText:
             self._console.print(_render(text))
 
     def _print_finished_blocks(self) -> None:
-        starts = [
-            token.map[0] for token in _render(self._text).parsed if token.map and not token.level
-        ]
+        tokens = _PARSER.parse(self._text)
+        starts = [token.map[0] for token in tokens if token.map and not token.level]
         lines = self._text.split("\n")
         # The last line may be cut anywhere, and so look like the start of a block that it is not.
         if starts := [start for start in starts[1:] if start < len(lines) - 1]:

@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from mastrad.cli.cases import Case, read_cases
 from mastrad.cli.session import session
-from mastrad.cli.terminal import Row, as_json, cell, claim_stdout, complain, print_table
+from mastrad.cli.terminal import Row, as_json, cell, claim_stdout, print_error, print_table
 from mastrad.client import AsyncClient
 from mastrad.core.convert import load
 from mastrad.core.errors import MastradError
@@ -22,6 +22,7 @@ from mastrad.core.results import RunResult
 MAX_CONCURRENCY = 256
 
 Outcome = dict[str, Any]
+Means = dict[str, float | None]
 
 # These are no fault of one case, so the others would only repeat them.
 _FATAL = ("agent_not_found", "no_scorers", "no_daemon", "shutting_down")
@@ -33,13 +34,9 @@ def evaluate(args: Namespace) -> int:
     if not 1 <= args.concurrency <= MAX_CONCURRENCY:
         raise MastradError("invalid_params", f"--concurrency must be from 1 to {MAX_CONCURRENCY}.")
     cases, stdout = read_cases(args.cases), claim_stdout()
-    bar = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        disable=not sys.stderr.isatty(),
-    )
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    console = Console(stderr=True)
+    bar = Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty())
     with session(args) as client, bar:
         advance = functools.partial(bar.advance, bar.add_task("Cases", total=len(cases)))
         outcomes = trio.run(_run_all, client.as_async(), args, cases, advance)
@@ -53,7 +50,7 @@ def evaluate(args: Namespace) -> int:
         _print_report(outcomes, means, stdout)
     stdout.flush()
     for fault in faults:
-        complain(fault)
+        print_error(fault)
     return 1 if faults else 0
 
 
@@ -88,7 +85,7 @@ async def _run_case(client: AsyncClient, agent: str, case: Case) -> Outcome:
     return outcome | {"error": problem and f"the run {problem}", **answer}
 
 
-def _means(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
+def _means(outcomes: Sequence[Outcome]) -> Means:
     """Averages each scorer's scores, rounded so that the mean of 0.1 and 0.7 is not under 0.4."""
     values: dict[str, list[float]] = {}
     for score in (score for outcome in outcomes for score in outcome["scores"]):
@@ -96,9 +93,7 @@ def _means(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
     return {key: round(statistics.fmean(each), 9) if each else None for key, each in values.items()}
 
 
-def _failures(
-    outcomes: Sequence[Outcome], means: dict[str, float | None], minimum: float | None
-) -> Iterator[str]:
+def _failures(outcomes: Sequence[Outcome], means: Means, minimum: float | None) -> Iterator[str]:
     of_all = f"of {len(outcomes)} case{'s' * (len(outcomes) > 1)}"
     if failed := [each["error"] for each in outcomes if each["error"]]:
         yield f"{len(failed)} {of_all} gave no whole answer. The first: {failed[0]}"
@@ -110,9 +105,7 @@ def _failures(
             yield f"scorer {key!r} has a mean of {mean:g}, which is under {minimum:g}."
 
 
-def _print_report(
-    outcomes: Sequence[Outcome], means: dict[str, float | None], file: TextIO
-) -> None:
+def _print_report(outcomes: Sequence[Outcome], means: Means, file: TextIO) -> None:
     head = "LINE", "CASE", *map(cell, means), "NOTE"
     foot = "", "mean", *("-" if mean is None else f"{mean:.2f}" for mean in means.values()), ""
     print_table([head, *(_row(each, list(means)) for each in outcomes), foot], left=2, file=file)
@@ -129,9 +122,6 @@ def _row(outcome: Outcome, keys: Sequence[str]) -> Row:
         if score["score"] != 1 and (reason := score["error"] or score["reason"])
     )
     name = outcome["id"] or outcome["input"]
-    return (
-        str(outcome["line"]),
-        cell(name if isinstance(name, str) else as_json(name, None), 40),
-        *(shown.get(key, "-") for key in keys),
-        cell(outcome["error"] or next(notes, "")),
-    )
+    label = cell(name if isinstance(name, str) else as_json(name, None), 40)
+    note = cell(outcome["error"] or next(notes, ""))
+    return str(outcome["line"]), label, *(shown.get(key, "-") for key in keys), note

@@ -5,14 +5,14 @@ import time
 
 import msgspec
 
-from mastrad.cli.terminal import harmless
+from mastrad.cli.terminal import sanitize
 from mastrad.core.context import current_run_id
 from mastrad.core.secrets import redact
 
 
 class Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return harmless(redact(super().format(record)))
+        return sanitize(redact(super().format(record)))
 
 
 class Json(logging.Formatter):

@@ -2,8 +2,10 @@
 
 import contextlib
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+from mastrad.cli.terminal import as_json
 from mastrad.client import Client
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
@@ -20,6 +22,19 @@ def session(args: Namespace, *, agents: bool = True) -> Iterator[Client]:
 
     with open_in_process(Home.find(args.project), agents) as client:
         yield client
+
+
+def show(
+    args: Namespace, draw: Callable[[Any], None], method: str, agents: bool = False, **params: Any
+) -> int:
+    """Calls a method, and prints its answer: as JSON if the user asked for that, else by `draw`."""
+    with session(args, agents=agents) as client:
+        answer = client.call(method, **params)
+    if args.json:
+        print(as_json(answer))
+    else:
+        draw(answer)
+    return 0
 
 
 def _is_reachable(client: Client) -> bool:

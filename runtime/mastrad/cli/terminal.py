@@ -15,20 +15,19 @@ from mastrad.wire import MAX_FRAME
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 DIM, RED = "2", "31"
-
 WIDTH = 100  # of a name or a message
 
 Row = Sequence[str]
 
 
-def harmless(text: str) -> str:
+def sanitize(text: str) -> str:
     """Replaces control characters, so that the text cannot drive the terminal."""
     return _CONTROL.sub(lambda found: "" if found[0] == "\r" else "\ufffd", text)
 
 
 def paint(text: str, style: str, stream: TextIO) -> str:
     colour = stream.isatty() and not os.environ.get("NO_COLOR")
-    return f"\x1b[{style}m{harmless(text)}\x1b[0m" if colour else harmless(text)
+    return f"\x1b[{style}m{sanitize(text)}\x1b[0m" if colour else sanitize(text)
 
 
 def claim_stdout() -> TextIO:
@@ -57,8 +56,8 @@ def read_json(argument: str, what: str, hint: str) -> Any:
         raise MastradError("invalid_params", f"{what} is not JSON: {invalid} {hint}") from None
 
 
-def complain(message: str) -> None:
-    print(f"{paint('mastrad:', RED, sys.stderr)} {harmless(message)}", file=sys.stderr)
+def print_error(message: str) -> None:
+    print(f"{paint('mastrad:', RED, sys.stderr)} {sanitize(message)}", file=sys.stderr)
 
 
 def local_time(seconds: float) -> str:
@@ -71,7 +70,7 @@ def as_json(value: Any, indent: int | None = 2) -> str:
 
 
 def cell(text: str, limit: int | None = WIDTH) -> str:
-    line = " ".join(harmless(text).split())
+    line = " ".join(sanitize(text).split())
     return f"{line[: limit - 1]}…" if limit and len(line) > limit else line
 
 
@@ -79,8 +78,5 @@ def print_table(rows: Sequence[Row], left: int, file: TextIO | None = None) -> N
     """Prints a table. The first `left` columns and the last align left, and the others right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for *cells, last in rows:
-        padded = (
-            text.ljust(widths[n]) if n < left else text.rjust(widths[n])
-            for n, text in enumerate(cells)
-        )
+        padded = (f"{text:{'<' if n < left else '>'}{widths[n]}}" for n, text in enumerate(cells))
         print("  ".join([*padded, last]).rstrip(), file=file)

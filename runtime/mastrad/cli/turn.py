@@ -4,24 +4,21 @@ import shlex
 import sys
 import termios
 from argparse import Namespace
-from collections.abc import Callable
-from typing import Any, Protocol, TextIO
+from typing import Any, TextIO
 
 import attrs
 
-from mastrad.cli.terminal import DIM, RED, as_json, complain, harmless, paint
-from mastrad.client import Client
-from mastrad.client.remote import BlockingStream
+from mastrad.cli.terminal import DIM, RED, as_json, paint, print_error, sanitize
+from mastrad.client import BlockingStream, Client
 from mastrad.core.results import Approval, RunResult
 
 WIDTH = 160
-
 SUSPENDED = 3
 
-Ask = Callable[[str], str]
 
+class Text:
+    """Shows an answer as it streams. This base shows nothing."""
 
-class Text(Protocol):
     def write(self, text: str) -> None: ...
 
     def end(self) -> None:
@@ -29,12 +26,12 @@ class Text(Protocol):
 
 
 @attrs.define
-class PlainText:
+class PlainText(Text):
     _stream: TextIO
     _in_line: bool = False
 
     def write(self, text: str) -> None:
-        print(harmless(text), end="", file=self._stream, flush=True)
+        print(sanitize(text), end="", file=self._stream, flush=True)
         self._in_line = not text.endswith("\n")
 
     def end(self) -> None:
@@ -46,13 +43,12 @@ class PlainText:
 class Display:
     """Shows the root agent's text as it comes, and a line for each other event."""
 
-    answer: Text | None
-    notes: TextIO
+    answer: Text
 
     def show(self, event: dict[str, Any]) -> None:
         depth = event["agent"].count("/")
         match event:
-            case {"type": "text-delta", "text": text} if self.answer and text and not depth:
+            case {"type": "text-delta", "text": text} if text and not depth:
                 self.answer.write(text)
             case {"type": "tool-call", "tool": tool, "args": args}:
                 self._note(depth, f"→ {tool} {_abbreviate(args)}")
@@ -66,14 +62,10 @@ class Display:
             case {"type": "retry", "reason": reason, "model": model, "delay": delay}:
                 self._note(depth, f"↻ {_abbreviate(reason)} Trying {model} in {delay:.1f} s.", RED)
 
-    def end_text(self) -> None:
-        if self.answer:
-            self.answer.end()
-
     def _note(self, depth: int, line: str, style: str = DIM) -> None:
-        if self.notes.isatty():
-            self.end_text()
-            print(paint("  " * depth + line, style, self.notes), file=self.notes, flush=True)
+        if sys.stderr.isatty():
+            self.answer.end()
+            print(paint("  " * depth + line, style, sys.stderr), file=sys.stderr, flush=True)
 
 
 def _abbreviate(value: object) -> str:
@@ -82,7 +74,9 @@ def _abbreviate(value: object) -> str:
     return line if len(line) <= WIDTH else f"{line[: WIDTH - 1]}…"
 
 
-def follow(client: Client, stream: BlockingStream, display: Display, ask: Ask | None) -> RunResult:
+def follow(
+    client: Client, stream: BlockingStream, display: Display, *, ask: bool = True
+) -> RunResult:
     """Shows a run until it ends or waits. Ctrl-C cancels the run, and is then raised again."""
     run_id = None
     try:
@@ -92,15 +86,12 @@ def follow(client: Client, stream: BlockingStream, display: Display, ask: Ask | 
                     run_id = event.run_id
                     display.show(event)
             finally:
-                display.end_text()
+                display.answer.end()
             assert stream.result
             if not stream.result.approvals or not ask:
                 return stream.result
             run_id, approval = stream.result.run_id, stream.result.approvals[0]
-            approve, reason = _ask_approval(approval, ask)
-            stream = client.stream_call(
-                "approvals.answer", approval_id=approval.approval_id, approve=approve, reason=reason
-            )
+            stream = client.stream_call("approvals.answer", **_ask_approval(approval))
     except KeyboardInterrupt:
         if run_id:
             client.call("runs.cancel", run_id=run_id)
@@ -115,27 +106,28 @@ def follow(client: Client, stream: BlockingStream, display: Display, ask: Ask | 
 def report_outcome(result: RunResult, args: Namespace) -> int:
     """Says why the run gave no whole answer, if it did not. Returns the exit code."""
     for approval in result.approvals:
-        id = approval.approval_id
-        complain(
-            f"{describe(approval)}\n"
-            f"  {command_line(args, 'approvals', 'approve', id)}\n"
-            f"  {command_line(args, 'approvals', 'decline', id)} --reason TEXT"
-        )
+        approve = command_line(args, "approvals", "approve", approval.approval_id)
+        decline = command_line(args, "approvals", "decline", approval.approval_id)
+        print_error(f"{describe(approval)}\n  {approve}\n  {decline} --reason TEXT")
     for waiting in (each for each in result.waiting if not each.until):
         resume = command_line(args, "workflows", "resume", result.run_id, "--step", waiting.step)
         if waiting.interrupted:
-            complain(
+            print_error(
                 f"the step {waiting.name} was cut short, and may have had its effect. Check, then "
                 f"give its result or run it again:\n  {resume} JSON\n  {resume} --repeat"
             )
         else:
             payload = as_json(waiting.payload, None)
-            complain(f"the run waits for a value: {payload}\n  {resume} JSON")
+            print_error(f"the run waits for a value: {payload}\n  {resume} JSON")
     if result.status == "suspended":
         return SUSPENDED
     if result.trouble:
-        complain(f"the run {result.trouble}")
+        print_error(f"the run {result.trouble}")
     return 1 if result.trouble else 0
+
+
+def run_params(args: Namespace) -> dict[str, Any]:
+    return {"resource": args.resource, "context": dict(args.context)}
 
 
 def command_line(args: Namespace, *words: str) -> str:
@@ -147,20 +139,16 @@ def command_line(args: Namespace, *words: str) -> str:
 
 def describe(approval: Approval) -> str:
     """Describes a call with all its arguments: nobody should approve what they have not seen."""
-    return harmless(f"{approval.agent} asks to run {approval.tool} {as_json(approval.args, None)}")
+    return sanitize(f"{approval.agent} asks to run {approval.tool} {as_json(approval.args, None)}")
 
 
-def ask_on_terminal(question: str) -> str:
+def _ask_approval(approval: Approval) -> dict[str, Any]:
+    """Asks on the terminal. Returns the params of `approvals.answer`."""
+    print(describe(approval), file=sys.stderr)
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer
-    print(question, end="", file=sys.stderr, flush=True)
+    print("Approve? [y/N, or a reason to decline] ", end="", file=sys.stderr, flush=True)
     if not (line := sys.stdin.readline()):
         raise EOFError
-    return line
-
-
-def _ask_approval(approval: Approval, ask: Ask) -> tuple[bool, str | None]:
-    print(describe(approval), file=sys.stderr)
-    answer = ask("Approve? [y/N, or a reason to decline] ").strip()
-    if answer.lower() in ("y", "yes"):
-        return True, None
-    return False, None if answer.lower() in ("", "n", "no") else answer
+    word = line.strip().lower()
+    reason = None if word in ("y", "yes", "", "n", "no") else line.strip()
+    return {"approval_id": approval.approval_id, "approve": word in ("y", "yes"), "reason": reason}

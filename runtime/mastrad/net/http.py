@@ -17,8 +17,8 @@ from typing import Self
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import attrs
-import httptools
 import trio
+from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from mastrad.core import __version__
 from mastrad.core.errors import describe
@@ -38,12 +38,7 @@ TICK = 2.0
 MAX_RESPONSE = 256 * 2**20
 MAX_HEADERS = 256 * 2**10  # the time to parse one grows with the square of its size
 
-_BROKEN = (
-    OSError,
-    trio.BrokenResourceError,
-    httptools.HttpParserError,
-    httptools.HttpParserUpgrade,
-)
+_BROKEN = OSError, trio.BrokenResourceError, HttpParserError, HttpParserUpgrade
 
 
 class HttpError(Exception):
@@ -80,13 +75,6 @@ class Route:
             return _head("POST", url.geturl(), url, headers | _credentials(self.proxy))
         return _head("POST", url._replace(scheme="", netloc="").geturl(), url, headers)
 
-    def tunnel(self) -> bytes | None:
-        """Builds the CONNECT request for a tunnel through the proxy, if one is needed."""
-        if not self.proxy or self.url.scheme == "http":
-            return None
-        target = self.url.netloc + ("" if self.url.port else ":443")
-        return _head("CONNECT", target, self.url, _credentials(self.proxy)) + b"\r\n"
-
 
 def is_ip(host: str) -> bool:
     with contextlib.suppress(ValueError):
@@ -121,11 +109,9 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
         valid = proxy.hostname and proxy.port != 0 and address.count("@") == proxy.netloc.count("@")
         if valid and proxy.scheme in ("http", "https"):
             return proxy
-    raise HttpError(
-        f"cannot use the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY. Write it as "
-        "http://user:password@host:port, percent-encoding the password. SOCKS is not supported.",
-        transient=False,
-    )
+    fault = f"cannot use the proxy in {url.scheme.upper()}_PROXY or ALL_PROXY."
+    fix = "Write it as http://user:password@host:port, percent-encoding the password."
+    raise HttpError(f"{fault} {fix} SOCKS is not supported.", transient=False)
 
 
 class Connection:
@@ -139,7 +125,7 @@ class Connection:
         self._body: list[bytes] = []
         self.on_body = self._body.append
         self._reset()
-        self._parser = httptools.HttpResponseParser(self)
+        self._parser = HttpResponseParser(self)
 
     def _reset(self) -> None:
         self.status = self._received = self._since_body = 0
@@ -195,7 +181,7 @@ class Connection:
         self.stream = trio.SSLStream(
             self.stream, _tls(), server_hostname=url.hostname, https_compatible=True
         )
-        self._parser = httptools.HttpResponseParser(self)
+        self._parser = HttpResponseParser(self)
         await self.stream.do_handshake()
 
     def close(self) -> None:
@@ -213,7 +199,7 @@ class Connection:
             return
         try:
             self._parser.feed_data(data)
-        except httptools.HttpParserError:
+        except HttpParserError:
             self.reusable = False
             if not self.complete:  # else the fault is in what came after it
                 raise
@@ -290,7 +276,7 @@ async def _try_request(connection: Connection, data: bytes, reused: bool) -> boo
 
 
 async def _connect(route: Route) -> Connection:
-    first = route.proxy or route.url
+    url, proxy, first = route.url, route.proxy, route.proxy or route.url
     with trio.move_on_after(CONNECT_TIMEOUT), contextlib.ExitStack() as undo:
         if route.unix_socket:
             connection = Connection(await trio.open_unix_socket(route.unix_socket))
@@ -300,11 +286,12 @@ async def _connect(route: Route) -> Connection:
         undo.callback(connection.close)
         if first.scheme == "https":
             await connection.start_tls(first)
-        if tunnel := route.tunnel():
-            await connection.request(tunnel)
+        if proxy and url.scheme == "https":
+            target = url.netloc + ("" if url.port else ":443")
+            await connection.request(_head("CONNECT", target, url, _credentials(proxy)) + b"\r\n")
             if connection.status != 200:
                 raise ConnectionError(f"the proxy answered HTTP {connection.status}")
-            await connection.start_tls(route.url)
+            await connection.start_tls(url)
         undo.pop_all()
         return connection
     raise TimeoutError(f"no connection within {CONNECT_TIMEOUT:.0f} s")

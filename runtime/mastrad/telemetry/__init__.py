@@ -44,11 +44,9 @@ def _is_enabled() -> bool:
         message = f"OTEL_TRACES_EXPORTER is {exporter!r}. Set it to otlp or none."
         raise MastradError("invalid_config", message)
     if (protocol := _otlp_setting("PROTOCOL")) not in ("", "http/protobuf"):
-        raise MastradError(
-            "invalid_config",
-            f"the OTLP protocol is {protocol!r}. Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to "
-            "http/protobuf, and use the collector's HTTP port, which is usually 4318.",
-        )
+        fix = "Set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL to http/protobuf"
+        fix += ", and use the collector's HTTP port, which is usually 4318."
+        raise MastradError("invalid_config", f"the OTLP protocol is {protocol!r}. {fix}")
     return True
 
 

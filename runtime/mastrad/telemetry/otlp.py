@@ -4,11 +4,11 @@ The SDK reads the `OTEL_*` variables itself.
 """
 
 import contextlib
-import functools
 import json
 import logging
 import secrets
 import time
+from functools import partial
 from typing import Any
 
 import trio
@@ -21,6 +21,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from mastrad.core import __version__
+from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.events import Entry, Finish
 from mastrad.core.messages import NO_USAGE, AnyMessage, Call, Message, Part, Reply, ToolResult
 from mastrad.core.secrets import redact
@@ -49,9 +50,11 @@ class Exporter:
 
     def __init__(self, *, content: bool) -> None:
         logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
-        self._content, self._ids = content, _Ids()
+        self._content, self._ids, resource = content, _Ids(), Resource.create()
+        if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+            resource = resource.merge(Resource({SERVICE_NAME: "mastrad"}))
         self._provider = TracerProvider(
-            resource=_resource(), id_generator=self._ids, shutdown_on_exit=False
+            resource=resource, id_generator=self._ids, shutdown_on_exit=False
         )
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("mastrad", __version__)
@@ -59,9 +62,7 @@ class Exporter:
         self._spans: dict[Span, trace.Span] = {}
 
     def observe(self, run_id: str, job: str, agent: str, entry: Entry) -> None:
-        fold = self._runs.pop(run_id, None) or Fold(
-            functools.partial(self._start, run_id), self._end
-        )
+        fold = self._runs.pop(run_id, None) or Fold(partial(self._start, run_id), self._end)
         try:
             fold.add(job, agent, time.time(), entry)
         except Exception:
@@ -104,13 +105,6 @@ class Exporter:
         otel_span.end(int(span.ended_at * 1e9))
 
 
-def _resource() -> Resource:
-    resource = Resource.create()
-    if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
-        return resource.merge(Resource({SERVICE_NAME: "mastrad"}))
-    return resource
-
-
 def _hide_header(record: logging.LogRecord) -> bool:
     """Replaces the SDK's log line about a bad header, which would quote any key in it."""
     record.msg, record.args = "an OTLP header was left out. Write each as name=value.", ()
@@ -129,18 +123,16 @@ def _attributes(span: Span) -> dict[str, Any]:
         "gen_ai.agent.name": span.agent.rpartition("/")[2],
         "mastrad.agent.path": span.agent,
         "mastrad.status": span.status,
+        "gen_ai.request.stream": span.kind == "model",
         "error.type": span.error and span.error.code,
     }
     if span.kind == "tool":
         attributes["gen_ai.tool.name"] = span.name
         attributes["gen_ai.tool.type"] = "function"
         attributes["gen_ai.tool.call.id"] = span.call_id
-    if span.kind == "model":
-        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = _split(span.name)
-        attributes["gen_ai.request.stream"] = True
-    elif isinstance(span.output, Reply):
-        provider, model = _split(span.output.model)
-        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = provider, model
+    model = span.output.model if isinstance(span.output, Reply) else span.name
+    if span.kind == "model" or isinstance(span.output, Reply):
+        attributes["gen_ai.provider.name"], attributes["gen_ai.request.model"] = _split(model)
     if span.kind != "tool":
         attributes["gen_ai.response.finish_reasons"] = span.finish_reason and [span.finish_reason]
         attributes["gen_ai.usage.input_tokens"] = span.spent.usage.input_tokens
@@ -160,11 +152,8 @@ def _content(span: Span) -> dict[str, str]:
         attributes["gen_ai.output.messages"] = [_message(span.output) | finish]
     elif span.output and not span.output.is_error:
         attributes["gen_ai.tool.call.result"] = span.output.result
-    return {
-        key: redact(json.dumps(value, default=str))
-        for key, value in attributes.items()
-        if value is not None
-    }
+    given = {key: value for key, value in attributes.items() if value is not None}
+    return {key: redact(json.dumps(value, default=str)) for key, value in given.items()}
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -174,14 +163,12 @@ def _split(name: str) -> tuple[str, str]:
 
 def _message(message: AnyMessage) -> dict[str, Any]:
     match message:
-        case Message(content=str(text)):
-            return {"role": message.role, "parts": [{"type": "text", "content": text}]}
-        case Message(content=tuple(content)):
-            return {"role": message.role, "parts": [_part(part) for part in content]}
+        case Message(content=content):
+            given = [Part("text", content)] if isinstance(content, str) else content
+            return {"role": message.role, "parts": [*map(_part, given)]}
         case ToolResult():
             part = {"type": "tool_call_response", "id": message.call_id, "response": message.result}
             return {"role": "tool", "parts": [part]}
-    assert isinstance(message, Reply)
     texts = {"reasoning": message.reasoning, "text": message.text}
     parts = [{"type": kind, "content": text} for kind, text in texts.items() if text]
     return {"role": "assistant", "parts": [*parts, *map(_call, message.calls)]}
@@ -195,6 +182,6 @@ def _part(part: Part) -> dict[str, Any]:
 
 def _call(call: Call) -> dict[str, Any]:
     arguments = call.arguments
-    with contextlib.suppress(ValueError, RecursionError):
-        arguments = json.loads(arguments)
+    with contextlib.suppress(Invalid):
+        arguments = parse_json(arguments)
     return {"type": "tool_call", "id": call.id, "name": call.tool, "arguments": arguments}

@@ -10,21 +10,9 @@ from typing import Literal
 
 import attrs
 
-from mastrad.core.events import (
-    Entry,
-    Error,
-    Finish,
-    Retry,
-    SideRequest,
-    Start,
-    StepStart,
-    Summary,
-    ToolCall,
-)
+from mastrad.core import events
 from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
 from mastrad.core.results import Cost, Failure
-
-Kind = Literal["agent", "model", "tool"]
 
 ROOT = ""  # the root agent's job
 
@@ -36,7 +24,7 @@ def trace_id(run_id: str) -> str:
 
 @attrs.define(eq=False)
 class Span:
-    kind: Kind
+    kind: Literal["agent", "model", "tool"]
     name: str
     agent: str
     parent: Span | None
@@ -82,25 +70,25 @@ class Fold:
     def is_open(self) -> bool:
         return ROOT in self._jobs
 
-    def add(self, job: str, agent: str, at: float, entry: Entry) -> None:
+    def add(self, job: str, agent: str, at: float, entry: events.Entry) -> None:
         # A root that is refused ends without having started.
-        unstarted = job == ROOT and not self.is_open and isinstance(entry, Error | Finish)
-        if isinstance(entry, Start) or unstarted:
+        ends = job == ROOT and isinstance(entry, events.Error | events.Finish)
+        if isinstance(entry, events.Start) or (ends and not self.is_open):
             self._end_job(job, self.last_at, "paused")
             self._start_job(job, agent, at)
         if job in self._jobs:
             self._on_entry(job, at, entry)
 
-    def _on_entry(self, id: str, at: float, entry: Entry) -> None:
+    def _on_entry(self, id: str, at: float, entry: events.Entry) -> None:
         job = self._jobs[id]
         match entry:
             case Message():
                 job.next_input.append(entry)
                 if not job.agent.output:
                     job.agent.input.append(entry)
-            case StepStart():
+            case events.StepStart():
                 self._start_model(job, entry.model, at)
-            case Retry():
+            case events.Retry():
                 if job.model:
                     job.model.error = Failure("model_error", entry.reason)
                     job.next_input = job.model.input
@@ -108,10 +96,10 @@ class Fold:
                 self._start_model(job, entry.model, at)
             case Reply():
                 self._on_reply(job, entry, at)
-            case Summary() | SideRequest():
+            case events.Summary() | events.SideRequest():
                 for ancestor in job.agent.lineage():
                     ancestor.spent.add(entry.usage, entry.cost)
-            case ToolCall():
+            case events.ToolCall():
                 self._tool(job, entry.call_id, entry.tool, at).args = entry.args
             case ToolResult():
                 # If the call came before a pause, its work began again when the job did.
@@ -120,11 +108,11 @@ class Fold:
                 span.error = Failure("tool_error", entry.text) if entry.is_error else None
                 job.next_input.append(entry)
                 self._end_tool(job, entry.call_id, at, "failed" if entry.is_error else "completed")
-            case Error():
+            case events.Error():
                 job.agent.error = Failure(entry.code, entry.message)
                 if job.model:
                     job.model.error = job.agent.error
-            case Finish():
+            case events.Finish():
                 job.agent.finish_reason = entry.finish_reason
                 self._end_job(id, at, entry.status)
             case _:

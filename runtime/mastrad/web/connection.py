@@ -9,6 +9,7 @@ streamed run (scripts/bench_http.py: 2.6 ms against 2.1 ms).
 import contextlib
 import logging
 import math
+from typing import Any
 
 import trio
 from hypercorn.config import Config
@@ -16,6 +17,7 @@ from hypercorn.events import Event, RawData, Updated
 from hypercorn.protocol import ProtocolWrapper
 from hypercorn.trio.task_group import TaskGroup
 from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from mastrad.net import buffer
@@ -54,16 +56,10 @@ class HttpConnection:
             log.exception("a connection failed")
 
     async def _read(self, tasks: TaskGroup) -> None:
+        app: Any = self._answer  # hypercorn's own ASGI types are narrower than Starlette's
+        context, state = WorkerContext(None), ConnectionState({})
         protocol = ProtocolWrapper(
-            self._answer,  # type: ignore[arg-type]
-            CONFIG,
-            WorkerContext(None),
-            tasks,
-            {},  # type: ignore[arg-type]
-            ssl=False,
-            client=None,
-            server=None,
-            send=self._on_event,
+            app, CONFIG, context, tasks, state, ssl=False, client=None, server=None, send=self._send
         )
         await protocol.initiate()
         with contextlib.suppress(OSError):
@@ -77,7 +73,7 @@ class HttpConnection:
         finally:
             self._in_flight -= 1
 
-    async def _on_event(self, event: Event) -> None:
+    async def _send(self, event: Event) -> None:
         match event:
             case RawData() if not self._scope.cancel_called:
                 try:

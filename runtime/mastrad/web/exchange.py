@@ -1,4 +1,4 @@
-"""Runs the handler of one request, and responds with JSON or with server-sent events.
+"""Runs the handler of one request, and responds with JSON, server-sent events or an error.
 
 A client that disconnects cancels the handler, with the same effect on a run as on the socket.
 """
@@ -11,6 +11,7 @@ import attrs
 import msgspec
 import trio
 from starlette.datastructures import QueryParams
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from mastrad import api
@@ -18,13 +19,71 @@ from mastrad.actors.supervisor import open_nursery
 from mastrad.core.convert import check_json, pack, unpack
 from mastrad.core.errors import MastradError
 from mastrad.net.buffer import OutputBuffer
-from mastrad.web.errors import error_event
 
-_encoder = msgspec.json.Encoder(enc_hook=str)
+Data = dict[str, Any]
+OnEvent = Callable[[Data], None]
 
 HEARTBEAT = 15.0
 
+_encoder = msgspec.json.Encoder(enc_hook=str)
 _STREAM = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-buffering", b"no")]
+_STATUSES = {
+    401: ("unauthorized",),
+    403: ("forbidden", "read_only"),
+    404: ("not_found",),
+    405: ("not_allowed",),
+    408: ("too_slow",),
+    409: ("exists", "taken", "busy", "elsewhere"),
+    413: ("too_large",),
+    429: ("overloaded",),
+    500: ("internal_error", "crashed", "failed"),
+    503: ("restarting", "shutting_down", "unavailable", "stopped"),
+}
+
+
+class RunError(MastradError):
+    """A run began, and gave no answer. Its tools may have had their effect."""
+
+    @classmethod
+    def of(cls, result: Data) -> RunError:
+        run_id, status = result["run_id"], result["status"]
+        error = result["error"] or {"code": status, "message": f"run {run_id} was {status}."}
+        return cls(error["code"], error["message"], {"run_id": run_id})
+
+
+def unsupported(what: str, fix: str) -> MastradError:
+    return MastradError("unsupported", f"mastrad does not support {what}. {fix}")
+
+
+def status_of(error: MastradError) -> int:
+    """Chooses a status by the code's suffix, so that a new `…_not_found` needs no entry."""
+    if isinstance(error, RunError):
+        return 424  # SDKs repeat a request that got a 5xx, and would run the tools again
+    return next((status for status, ends in _STATUSES.items() if error.code.endswith(ends)), 400)
+
+
+def _fields_of(error: MastradError) -> Data:
+    return {"code": error.code, "message": error.message, "details": error.details}
+
+
+def error_body(path: str, error: MastradError) -> Data:
+    """Formats an error as the clients of that path expect it."""
+    if path.startswith("/api/"):
+        return {"error": error.message, "code": error.code}
+    if path.startswith("/v1/"):
+        is_clients = status_of(error) < 500 and not isinstance(error, RunError)
+        kind = "invalid_request_error" if is_clients else "server_error"
+        return {"error": _fields_of(error) | {"type": kind, "param": None}}
+    return {"error": _fields_of(error)}
+
+
+def error_event(path: str, error: MastradError) -> tuple[Data, bytes]:
+    """Returns the data and the name of the event that ends a stream with an error."""
+    if path.startswith("/api/"):
+        return {"type": "error", "payload": {"error": _fields_of(error)}}, b""
+    if path.startswith("/v1/"):
+        return error_body(path, error), b""
+    return _fields_of(error), b"error"
 
 
 def encode(data: object) -> bytes:
@@ -49,7 +108,7 @@ def convert[T](data: object, cls: type[T], *, strict: bool = True) -> T:
         raise MastradError("invalid_params", f"{str(error)[:300]}.") from None
 
 
-def decode(content: bytes) -> dict[str, Any]:
+def _decode(content: bytes) -> Data:
     try:
         body = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8) or b"{}")
         check_json(body, -1)  # the body itself is no level of its params
@@ -63,7 +122,7 @@ def decode(content: bytes) -> dict[str, Any]:
 
 @attrs.define
 class Exchange:
-    body: dict[str, Any]
+    body: Data
     _scope: Scope
     _send: Send
     _tasks: trio.Nursery
@@ -71,22 +130,14 @@ class Exchange:
     _streaming: bool = False
 
     @property
-    def path(self) -> dict[str, Any]:
+    def path(self) -> Data:
         return dict(self._scope["path_params"])
 
     @property
     def query(self) -> QueryParams:
         return QueryParams(self._scope["query_string"])
 
-    def body_as[T](self, cls: type[T]) -> T:
-        return convert(self.body, cls)
-
-    async def call(
-        self,
-        method: str,
-        params: dict[str, Any],
-        on_event: Callable[[dict[str, Any]], None] = lambda event: None,
-    ) -> Any:
+    async def call(self, method: str, params: Data, on_event: OnEvent = lambda event: None) -> Any:
         sink = _Sink(on_event, self._output.wait_writable)
         return await api.dispatch(self._scope["runtime"], method, params, sink)
 
@@ -140,15 +191,17 @@ class Exchange:
 Handler = Callable[[Exchange], Awaitable[Any]]
 
 
-@attrs.frozen
-class Endpoint:
-    """A handler, as an ASGI application."""
+def route(verb: str, path: str, handler: Handler) -> Route:
+    return Route(path, _Endpoint(handler), methods=[verb])
 
+
+@attrs.frozen
+class _Endpoint:
     handler: Handler
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with open_nursery() as tasks:
-            body = decode(scope.pop("body"))
+            body = _decode(scope.pop("body"))
             exchange = Exchange(body, scope, send, tasks, OutputBuffer(tasks.cancel_scope))
             tasks.start_soon(exchange.watch_client, receive)
             await exchange.answer(self.handler)
@@ -156,5 +209,5 @@ class Endpoint:
 
 @attrs.frozen(eq=False)
 class _Sink:
-    send: Callable[[dict[str, Any]], None]
+    send: OnEvent
     wait_writable: Callable[[], Coroutine[Any, Any, None]]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from mastrad.core.errors import MastradError
-from mastrad.web.errors import unsupported
+from mastrad.web.exchange import unsupported
 
 _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,", re.I)
 

@@ -6,17 +6,15 @@ from typing import Any, Literal
 import attrs
 import msgspec
 import trio
-from starlette.routing import Route
 
-from mastrad.web.errors import RunError, unsupported
-from mastrad.web.exchange import Endpoint, Exchange, encode
+from mastrad.web.exchange import Data, Exchange, RunError, convert, encode, route, unsupported
 from mastrad.web.messages import Message, to_input
 
 _FINISH_REASONS = {"stop": "stop", "refusal": "content_filter", "tripwire": "content_filter"}
 
 
 class _JsonSchema(msgspec.Struct):
-    schema: dict[str, Any] | None = None
+    schema: Data | None = None
 
 
 class _Format(msgspec.Struct):
@@ -54,7 +52,7 @@ async def get_model(exchange: Exchange) -> Any:
 
 
 async def complete(exchange: Exchange) -> Any:
-    request = exchange.body_as(_Request)
+    request = convert(exchange.body, _Request)
     params = _run_params(request)
     head = {"created": int(time.time()), "model": request.model}
     if request.stream:
@@ -72,14 +70,14 @@ class _Stream:
     """Streams the root agent's text. The protocol has no way to retract any of it."""
 
     _exchange: Exchange
-    _head: dict[str, Any]
+    _head: Data
     _live: bool
     _separator: str = ""
     _step_has_text: bool = False
     _error: RunError | None = None
     _scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
 
-    async def run(self, request: _Request, params: dict[str, Any]) -> None:
+    async def run(self, request: _Request, params: Data) -> None:
         exchange = self._exchange
         with self._scope:
             result = _require_answer(await exchange.call("agents.run", params, self._on_event))
@@ -92,7 +90,7 @@ class _Stream:
             exchange.emit(self._head | {"choices": [], "usage": _usage(result)})
         exchange.emit(b"[DONE]")
 
-    def _on_event(self, event: dict[str, Any]) -> None:
+    def _on_event(self, event: Data) -> None:
         if "/" in event["agent"] or self._error:
             return
         match event["type"]:
@@ -102,10 +100,8 @@ class _Stream:
             case "reasoning-delta":
                 self._emit({"reasoning_content": event["text"]})
             case "start":
-                self._head |= {
-                    "id": f"chatcmpl-{event['run_id']}",
-                    "object": "chat.completion.chunk",
-                }
+                self._head["id"] = f"chatcmpl-{event['run_id']}"
+                self._head["object"] = "chat.completion.chunk"
                 self._emit({"role": "assistant", "content": ""})
             case "step-start" if self._step_has_text:
                 self._separator, self._step_has_text = "\n\n", False
@@ -119,7 +115,7 @@ class _Stream:
         self._exchange.emit(self._head | {"choices": [choice]})
 
 
-def _run_params(request: _Request) -> dict[str, Any]:
+def _run_params(request: _Request) -> Data:
     if request.tools or request.functions:
         raise unsupported("a client's `tools`", "An agent calls its own: add them to its folder.")
     if request.n not in (None, 1):
@@ -143,7 +139,7 @@ def _run_params(request: _Request) -> dict[str, Any]:
     }
 
 
-def _require_answer(result: dict[str, Any]) -> dict[str, Any]:
+def _require_answer(result: Data) -> Data:
     if waiting := result["approvals"]:
         calls = ", ".join(f"{each['tool']} ({each['approval_id']})" for each in waiting)
         message = f"the run waits for approval of {calls}. Answer with `mastrad approvals`."
@@ -154,15 +150,15 @@ def _require_answer(result: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _text(result: dict[str, Any]) -> Any:
+def _text(result: Data) -> Any:
     return result["text"] if result["object"] is None else encode(result["object"]).decode()
 
 
-def _finish(result: dict[str, Any]) -> str:
+def _finish(result: Data) -> str:
     return _FINISH_REASONS.get(result["finish_reason"], "length")
 
 
-def _usage(result: dict[str, Any]) -> dict[str, Any]:
+def _usage(result: Data) -> Data:
     usage = result["usage"]
     return {
         "prompt_tokens": usage["input_tokens"],
@@ -173,13 +169,13 @@ def _usage(result: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _model(agent: dict[str, Any]) -> dict[str, Any]:
+def _model(agent: Data) -> Data:
     about = {"name": agent["name"], "description": agent["description"]}
     return {"id": agent["id"], "object": "model", "created": 0, "owned_by": "mastrad", **about}
 
 
 ROUTES = [
-    Route("/v1/chat/completions", Endpoint(complete), methods=["POST"]),
-    Route("/v1/models", Endpoint(list_models), methods=["GET"]),
-    Route("/v1/models/{agent}", Endpoint(get_model), methods=["GET"]),
+    route("POST", "/v1/chat/completions", complete),
+    route("GET", "/v1/models", list_models),
+    route("GET", "/v1/models/{agent}", get_model),
 ]

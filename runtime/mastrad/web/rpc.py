@@ -6,51 +6,38 @@ import json
 from typing import Any
 
 import attrs
-from starlette.routing import Route
 
 from mastrad.api.table import Method, methods
 from mastrad.core import __version__
 from mastrad.core.schema import JsonSchema, Schema
-from mastrad.web.exchange import Endpoint, Exchange
+from mastrad.web.exchange import Data, Exchange, route
 
 ALWAYS_STREAMS = "runs.attach"
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}
-_ERROR = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {
-            "type": "object",
-            "required": ["code", "message"],
-            "properties": {"code": _TEXT, "message": _TEXT, "details": {}},
-        }
-    },
-}
+_FIELDS = {"code": _TEXT, "message": _TEXT, "details": {}}
+_FAILURE = {"type": "object", "required": ["code", "message"], "properties": _FIELDS}
+_ERROR = {"type": "object", "required": ["error"], "properties": {"error": _FAILURE}}
 _EVENTS = _TEXT | {"description": "Events named `run.event`, then one `result` or `error`."}
 
 
 @functools.cache
-def document() -> dict[str, Any]:
+def document() -> Data:
     schemas = {"Error": _ERROR}
-    paths = {
-        f"/rpc/{name}": {"post": _operation(name, method, schemas)}
-        for name, method in sorted(methods().items())
-    }
+    table = sorted(methods().items())
+    paths = {f"/rpc/{name}": {"post": _operation(name, each, schemas)} for name, each in table}
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "mastrad", "version": __version__},
         "security": [{"token": []}],
         "paths": paths,
-        "components": {
-            "schemas": schemas,
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
-        },
+        "components": {"schemas": schemas, "securitySchemes": schemes},
     }
 
 
-def _operation(name: str, method: Method, schemas: dict[str, JsonSchema]) -> dict[str, Any]:
+def _operation(name: str, method: Method, schemas: dict[str, JsonSchema]) -> Data:
     params = _schema(method.params, schemas)
     returned = inspect.get_annotations(method.handler)["return"]
     result = _schema(type(None) if returned is None else returned, schemas)
@@ -78,7 +65,7 @@ def _schema(cls: Any, schemas: dict[str, JsonSchema]) -> JsonSchema:
     return schema
 
 
-def _json(schema: JsonSchema) -> dict[str, Any]:
+def _json(schema: JsonSchema) -> Data:
     return {"application/json": {"schema": schema}}
 
 
@@ -96,7 +83,4 @@ async def describe(exchange: Exchange) -> Any:
     return document()
 
 
-ROUTES = [
-    Route("/rpc/{method}", Endpoint(call), methods=["POST"]),
-    Route("/openapi.json", Endpoint(describe), methods=["GET"]),
-]
+ROUTES = [route("POST", "/rpc/{method}", call), route("GET", "/openapi.json", describe)]

@@ -1,19 +1,15 @@
 """Mastra's routes for threads."""
 
-import datetime
 import uuid
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
-from starlette.routing import Route
 
 from mastrad.api.threads import MAX_COUNT
 from mastrad.core.convert import Invalid, parse_json
-from mastrad.web.errors import unsupported
-from mastrad.web.exchange import Endpoint, Exchange, convert
-
-Data = dict[str, Any]
+from mastrad.web.exchange import Data, Exchange, convert, route, unsupported
 
 
 class _Query(msgspec.Struct, rename="camel"):
@@ -46,9 +42,9 @@ async def list_threads(exchange: Exchange) -> Any:
 
 
 async def create_thread(exchange: Exchange) -> Any:
-    fields = exchange.body_as(_ThreadFields)
+    fields = convert(exchange.body, _ThreadFields)
     thread = fields.thread_id or str(uuid.uuid4())
-    return await _save(exchange, thread, _query(exchange).agent_id, fields.resource_id, fields)
+    return await _save(exchange, fields, thread=thread, agent=_query(exchange).agent_id)
 
 
 async def get_thread(exchange: Exchange) -> Any:
@@ -57,9 +53,9 @@ async def get_thread(exchange: Exchange) -> Any:
 
 async def update_thread(exchange: Exchange) -> Any:
     old = await exchange.call("threads.get", _identify(exchange))
-    fields = exchange.body_as(_ThreadFields)
-    resource = fields.resource_id or old["resource"]
-    return await _save(exchange, old["thread"], old["agent"], resource, fields)
+    fields = convert(exchange.body, _ThreadFields)
+    fields.resource_id = fields.resource_id or old["resource"]
+    return await _save(exchange, fields, thread=old["thread"], agent=old["agent"])
 
 
 async def delete_thread(exchange: Exchange) -> Any:
@@ -77,10 +73,8 @@ async def list_messages(exchange: Exchange) -> Any:
 
 
 def _query(exchange: Exchange) -> _Query:
-    given: Data = {
-        name.removeprefix("orderBy[").removesuffix("]"): value
-        for name, value in exchange.query.items()
-    }
+    pairs = exchange.query.items()
+    given: Data = {name.removeprefix("orderBy[").removesuffix("]"): value for name, value in pairs}
     for name in given.keys() & {"metadata", "filter", "include"}:
         raise unsupported(f"`{name}` in a query", "Filter the pages in the client.")
     if isinstance(order := parse_json(given.get("orderBy", "{}")), dict):
@@ -92,11 +86,8 @@ def _identify(exchange: Exchange) -> Data:
     return {"thread": exchange.path["thread"], "resource": _query(exchange).resource_id}
 
 
-async def _save(
-    exchange: Exchange, thread: str, agent: str | None, resource: str | None, fields: _ThreadFields
-) -> Data:
-    params = {"thread": thread, "agent": agent, "resource": resource}
-    given = {"title": fields.title, "metadata": fields.metadata}
+async def _save(exchange: Exchange, fields: _ThreadFields, **params: str | None) -> Data:
+    given = {"resource": fields.resource_id, "title": fields.title, "metadata": fields.metadata}
     return _thread(await exchange.call("threads.save", params | given))
 
 
@@ -126,8 +117,8 @@ def _thread(thread: Data) -> Data:
         "resourceId": thread["resource"],
         "title": thread["title"] or "",
         "metadata": thread["metadata"],
-        "createdAt": _datetime(thread["created_at"]),
-        "updatedAt": _datetime(thread["updated_at"]),
+        "createdAt": datetime.fromtimestamp(thread["created_at"], UTC),
+        "updatedAt": datetime.fromtimestamp(thread["updated_at"], UTC),
     }
 
 
@@ -144,7 +135,7 @@ def _messages(thread: Data, stored: list[Data]) -> Iterator[Data]:
                 "role": message["role"],
                 "threadId": thread["thread"],
                 "resourceId": thread["resource"],
-                "createdAt": _datetime(message["at"]),
+                "createdAt": datetime.fromtimestamp(message["at"], UTC),
                 "content": {"format": 2, "parts": parts, "content": text},
             }
 
@@ -172,19 +163,15 @@ def _invocation(call: Data, results: dict[str, Data]) -> Data:
     return {"type": "tool-invocation", "toolInvocation": part}
 
 
-def _datetime(seconds: float) -> datetime.datetime:
-    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
-
-
 _THREADS = "/api/memory/threads"
 _THREAD = _THREADS + "/{thread:path}"
 
 ROUTES = [
-    Route("/api/memory/status", Endpoint(get_status), methods=["GET"]),
-    Route(_THREADS, Endpoint(list_threads), methods=["GET"]),
-    Route(_THREADS, Endpoint(create_thread), methods=["POST"]),
-    Route(_THREAD + "/messages", Endpoint(list_messages), methods=["GET"]),
-    Route(_THREAD, Endpoint(get_thread), methods=["GET"]),
-    Route(_THREAD, Endpoint(update_thread), methods=["PATCH"]),
-    Route(_THREAD, Endpoint(delete_thread), methods=["DELETE"]),
+    route("GET", "/api/memory/status", get_status),
+    route("GET", _THREADS, list_threads),
+    route("POST", _THREADS, create_thread),
+    route("GET", _THREAD + "/messages", list_messages),
+    route("GET", _THREAD, get_thread),
+    route("PATCH", _THREAD, update_thread),
+    route("DELETE", _THREAD, delete_thread),
 ]

@@ -1,14 +1,24 @@
-"""The contract that a provider must keep. A breach raises `AssertionError`."""
+"""For users' own tests: a scripted model, and the contract that a workspace provider must keep."""
 
+import collections
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import attrs
+import msgspec
 import trio
 
+from mastrad.core.events import TextDelta
+from mastrad.core.home import Home, StrPath
+from mastrad.core.ids import new_call_id
+from mastrad.core.messages import Call, Reply, Usage
 from mastrad.core.problems import Location, Problems
+from mastrad.library import App, open_app
+from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
+from mastrad.project.discovery import discover
 from mastrad.workspace.catalog import bind, load_catalog
 from mastrad.workspace.definition import EditorSettings, Workspace
 from mastrad.workspace.live import LiveWorkspace, open_workspace
@@ -17,32 +27,77 @@ from mastrad.workspace.providers import CommandResult, Config, Filesystem, Mastr
 TIMEOUT = 20.0
 _WAIT_FOR = "until [ -e {} ]; do sleep 0.02; done"
 
+Turn = str | Call | list[Call] | BaseException
+
+
+def call(tool: str, /, **arguments: Any) -> Call:
+    """Makes a turn in which the model calls a tool. A list of these calls several at once."""
+    return Call("", tool, msgspec.json.encode(arguments).decode())
+
+
+class ScriptedModel:
+    """Takes its turns in order: text, calls, an exception, or a function of the request."""
+
+    name = "scripted"
+
+    def __init__(self, *turns: Turn | Callable[[ModelRequest], Turn]) -> None:
+        self._turns = collections.deque(turns)
+        self.requests: list[ModelRequest] = []
+        """What the model has been asked: `system`, `messages`, `tools` and `options`."""
+
+    async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
+        self.requests.append(request)
+        if not self._turns:
+            message = f"the script has no turn {len(self.requests)}. Add one."
+            raise ModelError(Recovery.NONE, message)
+        turn = self._turns.popleft()
+        turn = turn(request) if callable(turn) else turn
+        if isinstance(turn, BaseException):
+            raise turn
+        usage = Usage(input_tokens=len(request.messages), output_tokens=1)
+        if isinstance(turn, str):
+            await emit(TextDelta(turn))
+            return Reply(self.name, turn, usage=usage)
+        calls = turn if isinstance(turn, list) else [turn]
+        fresh = tuple(attrs.evolve(each, id=new_call_id()) for each in calls)
+        return Reply(self.name, calls=fresh, usage=usage)
+
+
+@contextlib.asynccontextmanager
+async def open_project(project: StrPath | None = None, *, model: Model) -> AsyncIterator[App]:
+    """Opens a project's own agents, all answering with `model`, on a temporary database."""
+    problems = Problems()
+    found = discover(Home.find(project), problems)
+    problems.raise_errors()
+    with TemporaryDirectory() as state:
+        base = attrs.evolve(found.base, home=Home(found.home.root, Path(state)))
+        async with open_app(attrs.evolve(found, base=base)) as app:
+            app.runtime.models.stand_in = model
+            yield app
+
 
 async def check_sandbox_provider(provider: Any, config: Mapping[str, Any] | None = None) -> None:
-    """Makes one sandbox, and tries its commands and its files."""
-    async with _open(provider, config, "sandbox", "sandboxes") as live:
+    """Makes one sandbox, and tries its commands and its files. Raises `AssertionError`."""
+    async with _open(provider, config, "sandbox") as live:
         await _check_files(live.files)
         await _check_commands(live)
 
 
 async def check_filesystem_provider(provider: Any, config: Mapping[str, Any] | None = None) -> None:
     """Makes one filesystem, which must be writable, and tries it in a folder named `contract`."""
-    async with _open(provider, config, "filesystem", "filesystems") as live:
+    async with _open(provider, config, "filesystem") as live:
         await _check_files(live.files)
 
 
 @contextlib.asynccontextmanager
-async def _open(
-    provider: Any, config: object, kind: str, table: str
-) -> AsyncIterator[LiveWorkspace]:
+async def _open(provider: Any, config: object, kind: str) -> AsyncIterator[LiveWorkspace]:
     source: Any = {kind: {"provider": provider.id, "config": config or {}}}
+    table = "sandboxes" if kind == "sandbox" else "filesystems"
     editor, workspace = MastraEditor(**{table: {provider.id: provider}}), Workspace(**source)
     with TemporaryDirectory() as folder:
-        root, problems, location = Path(folder), Problems(), Location(Path("config"))
-        catalog = load_catalog(
-            root, editor, location, EditorSettings(), {}, lambda _: location, problems
-        )
-        binding = bind(catalog, workspace, None, "contract", location, problems)
+        root, problems, at = Path(folder), Problems(), Location(Path("config"))
+        catalog = load_catalog(root, editor, at, EditorSettings(), {}, lambda _: at, problems)
+        binding = bind(catalog, workspace, None, "contract", at, problems)
         problems.raise_errors()
         assert binding and binding.inline
         base = Config(folder=root / "own", private=(root, root))

@@ -1,34 +1,134 @@
-"""The clients of a daemon's socket. Each call in progress has its own connection, which is reused.
+"""Clients of a daemon's socket, for blocking code and for trio and asyncio.
 
-So a client needs no task or thread of its own, a slow reader holds up only its own run, and
-abandoning a call closes the connection, which cancels the run. The blocking client is the async one
-with waits that block, so that its coroutines never suspend.
+Each call in progress has its own connection, which is reused. So a client needs no task or thread,
+a slow reader holds up only its own run, and abandoning a call closes the connection, which cancels
+the run. The blocking client is the async one with waits that block, so its coroutines never yield.
 """
 
+import abc
 import collections
 import contextlib
 import os
 import select
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import attrs
 
 from mastrad import wire
-from mastrad.client.caller import Caller, Event, RunStream
+from mastrad.core.convert import Invalid, load, parse
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home, StrPath
 from mastrad.core.ids import new_run_id
-from mastrad.core.results import RunResult
+from mastrad.core.results import Failure, RunResult
+from mastrad.core.schema import Schema
 
 RECONNECT_TIMEOUT = 10.0
 MAX_IDLE = 64
 
 _STARTS_A_RUN = "agents.run", "workflows.run"
 _REPEATABLE = (".get", ".list", ".info", ".status", ".cancel", ".attach", ".answer", *_STARTS_A_RUN)
+
+
+class Event(dict[str, Any]):
+    """An event as a dict, whose keys can also be read as attributes."""
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            raise AttributeError(f"a {self.get('type')} event has no {key!r}") from None
+
+
+class Exchange(Protocol):
+    """One request: its events, and then its result."""
+
+    result: Any
+
+    async def next_event(self) -> dict[str, Any] | None:
+        """Waits for the next event. Returns `None` once `result` is set."""
+
+    def close(self) -> None:
+        """Abandons the request, if it is still open. That cancels a run."""
+
+
+@attrs.define
+class RunStream(AsyncIterator[Event], AbstractAsyncContextManager["RunStream", None]):
+    """A run's events. When they end, `result` is set. Closing it early cancels the run."""
+
+    _exchange: Exchange
+    _output: Schema | None
+    result: RunResult | None = None
+
+    async def __anext__(self) -> Event:
+        if self.result is None:
+            if event := await self._exchange.next_event():
+                return Event(event)
+            self.result = _load_result(self._exchange.result, self._output)
+        raise StopAsyncIteration
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        self._exchange.close()
+
+    def __del__(self) -> None:
+        self._exchange.close()
+
+
+class Caller(abc.ABC):
+    """The methods that the socket clients and the in-process library share."""
+
+    async def call(self, method: str, /, **params: Any) -> Any:
+        """Calls any method, and returns plain data. Raises `MastradError`."""
+        exchange = self._exchange(method, params)
+        while await exchange.next_event():
+            pass
+        return exchange.result
+
+    async def run(self, agent: str, input: Any, *, output: Any = None, **params: Any) -> RunResult:
+        """Runs an agent. With `output=SomeClass`, the result's `object` is one of those."""
+        schema = _output_schema(output, params)
+        result = await self.call("agents.run", agent=agent, input=input, **params)
+        return _load_result(result, schema)
+
+    def stream(self, agent: str, input: Any, *, output: Any = None, **params: Any) -> RunStream:
+        schema = _output_schema(output, params)
+        params |= {"agent": agent, "input": input, "stream": True}
+        return RunStream(self._exchange("agents.run", params), schema)
+
+    def stream_call(self, method: str, /, **params: Any) -> RunStream:
+        """Streams any other method that follows a run, such as `workflows.run`."""
+        streaming = params if method == "runs.attach" else params | {"stream": True}
+        return RunStream(self._exchange(method, streaming), None)
+
+    @abc.abstractmethod
+    def _exchange(self, method: str, params: dict[str, Any]) -> Exchange: ...
+
+
+def _output_schema(output: Any, params: dict[str, Any]) -> Schema | None:
+    """Parses `output`, or else the option `output_schema`, and puts the result in `params`."""
+    options = params.get("options") or {}
+    source = output or options.get("output_schema")
+    if schema := source and parse(Schema, source):
+        params["options"] = {**options, "output_schema": schema}
+    return schema or None
+
+
+def _load_result(data: dict[str, Any], output: Schema | None) -> RunResult:
+    result = load(RunResult, data)
+    if output and result.object is not None:
+        try:
+            return attrs.evolve(result, object=output.build(result.object))
+        except Invalid as invalid:  # by a validator of the class, which a daemon cannot know
+            error = Failure("invalid_output", f"the answer does not make that class: {invalid}")
+            return attrs.evolve(result, status="failed", object=None, error=error)
+    return result
 
 
 class _Connection:
@@ -49,7 +149,7 @@ class _Connection:
         return False
 
 
-class AsyncClient(Caller):
+class AsyncClient(Caller, AbstractAsyncContextManager["AsyncClient", None]):
     """The client for trio and asyncio. `project` is any folder in the project."""
 
     def __init__(self, project: StrPath | None = None, *, socket: StrPath | None = None) -> None:
@@ -57,9 +157,6 @@ class AsyncClient(Caller):
         self._idle: list[_Connection] = []
         self._has_connected = False
         self.connect = self._connect
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
@@ -185,8 +282,8 @@ class _Exchange:
     async def _send(self) -> _Connection:
         self._attempts -= 1
         if last := self._last:  # go on from there, so that no event comes twice
-            location = {"run_id": last["run_id"], "after": last["seq"]}
-            self._request = wire.request(1, "runs.attach", location)
+            position = {"run_id": last["run_id"], "after": last["seq"]}
+            self._request = wire.request(1, "runs.attach", position)
         connection = self._connection = await self._client._acquire()
         unsent = memoryview(self._request)
         while unsent:
@@ -198,11 +295,11 @@ class _Exchange:
 
 
 def _is_known(frame: wire.Frame) -> bool:
-    """Is false for a notification other than an event, which a newer daemon may send."""
+    """Returns false for a notification other than an event, which a newer daemon may send."""
     return not isinstance(frame, wire.Notification) or frame.method == wire.EVENT
 
 
-class BlockingCaller(AsyncClient):
+class _BlockingCaller(AsyncClient):
     async def _wait(self, on: socket.socket, *, writable: bool) -> None:
         poll = select.poll()
         poll.register(on, select.POLLOUT if writable else select.POLLIN)
@@ -223,7 +320,7 @@ def _run_sync[T](work: Coroutine[Any, Any, T]) -> T:
 
 
 @attrs.frozen
-class BlockingStream:
+class BlockingStream(Iterator[Event], AbstractContextManager["BlockingStream", None]):
     """A run's events. When they end, `result` is set. Closing it early cancels the run."""
 
     _stream: RunStream
@@ -232,17 +329,11 @@ class BlockingStream:
     def result(self) -> RunResult | None:
         return self._stream.result
 
-    def __iter__(self) -> Self:
-        return self
-
     def __next__(self) -> Event:
         try:
             return _run_sync(self._stream.__anext__())
         except StopAsyncIteration:
             raise StopIteration from None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -251,11 +342,11 @@ class BlockingStream:
         _run_sync(self._stream.aclose())
 
 
-class Client:
+class Client(AbstractContextManager["Client", None]):
     """The blocking client, which threads may share. `project` is any folder in the project."""
 
     def __init__(self, project: StrPath | None = None, *, socket: StrPath | None = None) -> None:
-        self._caller = BlockingCaller(project, socket=socket)
+        self._caller = _BlockingCaller(project, socket=socket)
 
     @classmethod
     def through(cls, connect: Callable[[], socket.socket]) -> Self:
@@ -287,9 +378,6 @@ class Client:
     def stream_call(self, method: str, /, **params: Any) -> BlockingStream:
         """Streams any other method that follows a run, such as `workflows.run`."""
         return BlockingStream(self._caller.stream_call(method, **params))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -41,7 +41,11 @@ class Malformed:
     """Valid msgpack that is not a frame. The stream is intact, so it can be answered."""
 
     id: int | None
-    error: MastradError
+
+    @property
+    def error(self) -> MastradError:
+        message = "a request is [0, id, method, [params]], where params is one map."
+        return MastradError("invalid_request", message)
 
 
 Frame = Request | Response | Notification | Malformed
@@ -49,10 +53,9 @@ Frame = Request | Response | Notification | Malformed
 
 def request(id: int, method: str, params: object) -> bytes:
     """Encodes a request. Unlike a result, one that is not plain data is refused."""
+    message = 0, id, method, (params,)
     try:
-        frame: bytes = msgpack.packb(
-            (0, id, method, (params,)), default=_schema, unicode_errors="replace"
-        )
+        frame: bytes = msgpack.packb(message, default=_schema, unicode_errors="replace")
     except (TypeError, ValueError, OverflowError) as error:
         raise MastradError("invalid_params", f"params must be plain data: {error}.") from None
     if len(frame) > MAX_FRAME:
@@ -87,13 +90,8 @@ class Decoder:
     def __init__(self, max_frame: int = MAX_FRAME) -> None:
         self._max_frame = max_frame
         self._fed = self._framed = 0
-        self._unpacker = msgpack.Unpacker(
-            read_size=2**14,
-            max_buffer_size=0,
-            max_array_len=MAX_ITEMS,
-            max_map_len=MAX_ITEMS,
-            strict_map_key=False,
-        )
+        limits = {"max_buffer_size": 0, "max_array_len": MAX_ITEMS, "max_map_len": MAX_ITEMS}
+        self._unpacker = msgpack.Unpacker(read_size=2**14, strict_map_key=False, **limits)
 
     def feed(self, data: bytes | bytearray) -> Iterator[Frame]:
         """Yields the frames that `data` completes. After a `MastradError` the stream is lost."""
@@ -129,15 +127,10 @@ def _frame(value: object) -> Frame:
         case [1, int() | None as answered, [str(code), str(message), details, *_], _]:
             return Response(answered, MastradError(code, message, details), None)
         case [0, int(id), *_]:
-            return Malformed(id, _malformed())
+            return Malformed(id)
         case _:
-            return Malformed(None, _malformed())
+            return Malformed(None)
 
 
 def _name(method: str | bytes) -> str:
     return method if isinstance(method, str) else method.decode(errors="replace")
-
-
-def _malformed() -> MastradError:
-    message = "a request is [0, id, method, [params]], where params is one map."
-    return MastradError("invalid_request", message)

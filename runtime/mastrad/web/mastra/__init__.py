@@ -1,1 +1,0 @@
-"""The routes under `/api` that Mastra's client calls."""
