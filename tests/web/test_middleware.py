@@ -97,3 +97,12 @@ def test_clients_that_break_off_or_make_no_sense_leave_nothing_behind(project):
     eventually(lambda: web.daemon.actor("web")["connections"] == 0)
     assert web.call("runs.list") == (200, [])
     assert web.daemon.actor("web")["restarts"] == 0 and "Traceback" not in web.daemon.log
+
+
+def test_json_that_is_nested_too_deeply_is_refused_on_every_api(web):
+    for depth in 1000, *range(10_000, 100_001, 10_000):
+        body = b'{"context": {"a": %b}}' % (b"[" * depth + b"]" * depth)
+        for path in "/rpc/agents.run", "/v1/chat/completions", "/api/agents/main/generate":
+            status, answer = web.ask("POST", path, body)
+            assert status == 400 and "invalid_request" in str(answer)
+    assert web.ask("GET", f"/api/memory/threads?orderBy={'[' * 20_000}{']' * 20_000}")[0] == 400

@@ -62,7 +62,7 @@ class _AgentTools:
         if result.approvals:
             return _answer(self._waiting(result), is_error=True)
         if result.trouble:
-            last_text = f"\nIts last words: {result.text}" if result.text else ""
+            last_text = f"\nIts text so far: {result.text}" if result.text else ""
             return _answer(f"The agent {result.trouble}{last_text}", is_error=True)
         return _answer(result.text if result.object is None else as_json(result.object, None))
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import attrs
 import msgspec
 
-from mastrad.core.convert import JsonObject
+from mastrad.core.convert import MAX_DEPTH, Invalid, JsonObject, parse_json
 from mastrad.core.messages import AnyMessage, Call, Message, Part, Reply, ToolResult
 from mastrad.core.schema import JsonSchema
 from mastrad.models.base import Json, ModelRequest
@@ -126,7 +126,9 @@ def _call(call: Call, own: bool, sent_ids: set[str]) -> Piece:
     arguments, native = call.arguments, call.native if own else {}
     try:
         _check_object(arguments)
-    except msgspec.DecodeError, RecursionError:
+        if arguments.count("[") + arguments.count("{") > MAX_DEPTH:  # so it may be too deep
+            parse_json(arguments)
+    except msgspec.DecodeError, RecursionError, Invalid:
         arguments = "{}"
     id = native.get("id")
     id = id if isinstance(id, str) and id and id not in sent_ids else call.id
