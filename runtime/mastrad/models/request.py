@@ -126,8 +126,8 @@ def _call(call: Call, own: bool, sent_ids: set[str]) -> Piece:
     arguments, native = call.arguments, call.native if own else {}
     try:
         _check_object(arguments)
-        if arguments.count("[") + arguments.count("{") > MAX_DEPTH:  # so it may be too deep
-            parse_json(arguments)
+        if len(arguments) > MAX_DEPTH and arguments.count("[") + arguments.count("{") > MAX_DEPTH:
+            parse_json(arguments)  # checks the depth, which is slow
     except msgspec.DecodeError, RecursionError, Invalid:
         arguments = "{}"
     id = native.get("id")
