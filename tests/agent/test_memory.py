@@ -9,13 +9,12 @@ import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
-from mastrad.models.api import Target
 
 from mastrad import Agent, Mastra, MastradError, Memory
 from mastrad.agent.history import project as projection
 from mastrad.core.messages import Call, Message, Reply, ToolResult
 from mastrad.models.openai_chat import _messages
-from mastrad.models.providers import WELL_KNOWN
+from mastrad.models.providers import WELL_KNOWN, Target
 from tests.support.provider import Gate, Refusal, call, calls, delta, says, unpaired
 
 TOO_LONG = Refusal(400, {"error": {"code": "context_length_exceeded", "message": "too long"}})
