@@ -1,27 +1,27 @@
 """Sandboxes in E2B's cloud. The SDK's async API needs asyncio, so its sync one runs in threads."""
 
 import contextlib
-import functools
 import math
 import os
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
 import trio
 
 from mastrad.core.errors import require_extra
-from mastrad.workspace.output import Capture
+from mastrad.workspace.catalog import ENV_SCHEMA, closed_schema
+from mastrad.workspace.output import Capture, command_result
 from mastrad.workspace.providers import (
-    TIMED_OUT,
     CommandResult,
     Config,
+    EnvVars,
     OnOutput,
     SandboxGone,
     SandboxProvider,
 )
-from mastrad.workspace.registry import ENV_SCHEMA, closed_schema
 
 if TYPE_CHECKING:
     import e2b
@@ -39,24 +39,14 @@ _KILL = "[ -s {pid_file} ] || sleep 1; kill -9 -$(cat {pid_file})"
 @attrs.frozen
 class E2BSandbox:
     _remote: e2b.Sandbox
-    _env: Mapping[str, str] = attrs.field(repr=False)
+    _env: EnvVars = attrs.field(repr=False)
 
     async def execute(
-        self,
-        command: str,
-        *,
-        timeout: float,
-        cwd: str | None,
-        env: Mapping[str, str],
-        on_output: OnOutput,
+        self, command: str, *, timeout: float, cwd: str | None, env: EnvVars, on_output: OnOutput
     ) -> CommandResult:
         pid_file, seconds = f"/tmp/mastrad-{os.urandom(8).hex()}", math.ceil(timeout) + KILL_TIMEOUT
-        script = _RUN.format(
-            cwd=shlex.quote(f"./{cwd or ''}"),
-            seconds=seconds,
-            command=shlex.quote(command),
-            pid_file=pid_file,
-        )
+        quoted = {"cwd": shlex.quote(f"./{cwd or ''}"), "command": shlex.quote(command)}
+        script = _RUN.format(seconds=seconds, pid_file=pid_file, **quoted)
         out, err = Capture(on_output=on_output), Capture(on_output=on_output)
         code = None
         try:
@@ -67,34 +57,24 @@ class E2BSandbox:
                 with trio.move_on_after(KILL_TIMEOUT, shield=True), contextlib.suppress(Exception):
                     kill = _KILL.format(pid_file=pid_file)
                     await _in_thread(self._run, kill, KILL_TIMEOUT, {}, Capture(), Capture())
-        return CommandResult(
-            exit_code=TIMED_OUT if code is None else code,
-            stdout=out.text(),
-            stderr=err.text(),
-            timed_out=code is None,
-        )
+        return command_result(code, out.text(), err.text())
 
     async def aclose(self) -> None:
         await _in_thread(self._remote.kill)
 
-    def _run(
-        self, script: str, seconds: int, env: dict[str, str], out: Capture, err: Capture
-    ) -> int:
+    def _run(self, script: str, seconds: int, env: EnvVars, out: Capture, err: Capture) -> int:
         import e2b
 
         try:
             handle = self._remote.commands.run(
-                script, background=True, envs=env, timeout=seconds, retain_output=False
+                script, background=True, envs=dict(env), timeout=seconds, retain_output=False
             )
         except e2b.exceptions.SandboxNotRunningException as error:
             if error.__cause__:  # the connection broke on the way, so the command may have begun
                 raise
             raise SandboxGone("the E2B sandbox has expired.") from None
         try:
-            handle.wait(
-                on_stdout=functools.partial(_deliver, out),
-                on_stderr=functools.partial(_deliver, err),
-            )
+            handle.wait(on_stdout=partial(_deliver, out), on_stderr=partial(_deliver, err))
         except e2b.CommandExitException as failure:
             return failure.exit_code
         return 0

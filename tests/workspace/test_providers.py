@@ -16,8 +16,8 @@ from moto.server import ThreadedMotoServer
 from mastrad import MastradError
 from mastrad.e2b import e2b_sandbox_provider
 from mastrad.testing import check_filesystem_provider, check_sandbox_provider
+from mastrad.workspace.catalog import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
 from mastrad.workspace.providers import Config
-from mastrad.workspace.registry import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
 from mastrad.workspace.shell_files import ShellFilesystem
 from tests.support.project import ROOT, agent
 from tests.support.provider import LocalServer

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -12,12 +11,17 @@ from mastrad.actors.lazy import LazyActor
 from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
 from mastrad.workspace.bundles import Seeds
-from mastrad.workspace.catalog import ResolvedWorkspace
+from mastrad.workspace.catalog import LOCAL_SANDBOX, ResolvedWorkspace
 from mastrad.workspace.copying import SkillSync, copy_seeds
-from mastrad.workspace.live import FILE_TIMEOUT, LiveWorkspace, RequestError, open_workspace
-from mastrad.workspace.output import MAX_OUTPUT, Capture, clip
-from mastrad.workspace.providers import DEFAULT_TIMEOUT, TIMED_OUT, CommandResult, Config, OnOutput
-from mastrad.workspace.registry import LOCAL_SANDBOX
+from mastrad.workspace.live import (
+    FILE_TIMEOUT,
+    Command,
+    LiveWorkspace,
+    RequestError,
+    open_workspace,
+)
+from mastrad.workspace.output import Capture
+from mastrad.workspace.providers import DEFAULT_TIMEOUT, CommandResult, Config
 
 GRACE = 5.0  # how long after a command's timeout a provider may take to answer
 MAX_COMMANDS = 64  # at once, in one sandbox; more wait their turn
@@ -26,14 +30,6 @@ MAX_BACKGROUND = 16
 GONE = "had crashed or expired"
 _NOTICE = "[The sandbox {}, so this is a new one. Its processes ended, and files may be lost.]\n"
 _pids = itertools.count(1)  # never reused, so that an old one cannot name a new process
-
-
-@attrs.frozen
-class Command:
-    text: str
-    timeout: float
-    cwd: str | None
-    env: Mapping[str, str] = attrs.field(repr=False)
 
 
 @attrs.define
@@ -114,14 +110,14 @@ class SandboxActor(LazyActor):
             raise RequestError("process_not_found", f"there is no process {pid}. Known: {known}.")
         return self._processes[pid]
 
-    async def execute(self, command: Command, on_output: OnOutput) -> CommandResult:
+    async def execute(self, command: Command) -> CommandResult:
         async with self._commands:
             limit = command.timeout + GRACE
-            return await self.live.call("run a command", limit, self._execute, command, on_output)
+            return await self.live.call("run a command", limit, self.live.execute, command)
 
     async def spawn(self, command: Command) -> str:
         # Finds out now if the sandbox is gone, while the command can still go to a new one.
-        await self.execute(Command("true", DEFAULT_TIMEOUT, None, {}), lambda text: None)
+        await self.execute(Command("true", DEFAULT_TIMEOUT))
         if self.running >= MAX_BACKGROUND:
             message = f"{MAX_BACKGROUND} processes are in the background already. Kill one."
             raise RequestError("overloaded", message)
@@ -132,30 +128,10 @@ class SandboxActor(LazyActor):
         self._background.start_soon(self._watch, self._processes[pid], command)
         return pid
 
-    async def _execute(self, command: Command, on_output: OnOutput) -> CommandResult:
-        assert self.live.sandbox
-        result = await self.live.sandbox.execute(
-            command.text,
-            timeout=command.timeout,
-            cwd=command.cwd,
-            env=command.env,
-            on_output=on_output,
-        )
-        match result:
-            case CommandResult(stdout=str(stdout), stderr=str(stderr), timed_out=timed_out):
-                limit = MAX_OUTPUT + 100  # room for the provider's own notice
-                return CommandResult(
-                    exit_code=TIMED_OUT if timed_out else result.exit_code,
-                    stdout=clip(stdout, limit),
-                    stderr=clip(stderr, limit),
-                    timed_out=timed_out,
-                )
-        raise TypeError("`execute` must return a CommandResult whose output is text")
-
     async def _watch(self, process: Process, command: Command) -> None:
         try:
             with process.scope:
-                result = await self.execute(command, process.output.add)
+                result = await self.execute(attrs.evolve(command, on_output=process.output.add))
                 if not process.output.text():  # a provider need not stream
                     process.output.add(result.stdout + result.stderr)
                 process.status = status_line(result, command.timeout)

@@ -1,14 +1,18 @@
-"""Checks a project's providers and stored workspaces, and binds each agent to its workspace."""
+"""Collects a project's providers, checks its workspaces, and binds each agent to its own."""
 
+import pkgutil
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from mastrad.core.convert import Fault, Invalid, parse
-from mastrad.core.problems import Location, Problems
+from mastrad.core.errors import describe, require_extra
+from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.core.schema import Schema
 from mastrad.workspace import config
 from mastrad.workspace.bundles import Bundles, Seeds, find_seeds
 from mastrad.workspace.definition import (
@@ -18,11 +22,78 @@ from mastrad.workspace.definition import (
     WorkspaceRef,
     WorkspaceSpec,
 )
-from mastrad.workspace.providers import FilesystemProvider, MastraEditor, Provider, SandboxProvider
-from mastrad.workspace.registry import LOCAL_FILESYSTEM, LOCAL_SANDBOX, Locate, register
+from mastrad.workspace.providers import (
+    Config,
+    FilesystemProvider,
+    MastraEditor,
+    Provider,
+    SandboxProvider,
+)
+
+Locate = Callable[[tuple[str, ...]], Location]
+
+ENV_SCHEMA = {
+    "type": "object",
+    "description": "Variables for every command.",
+    "additionalProperties": {"type": "string"},
+    "default": {},
+}
 
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 _TABLES = {"sandbox": "sandboxes", "filesystem": "filesystems"}
+
+
+def closed_schema(*required: str, **properties: Any) -> dict[str, Any]:
+    closed = {"required": list(required), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def _lazy(factory: str) -> Callable[[Config], Any]:
+    """Wraps a built-in provider's factory, so that its module is imported only at first use."""
+    return lambda config: pkgutil.resolve_name(f"mastrad.workspace.{factory}")(config)
+
+
+def _fsspec_filesystem(config: Config) -> Any:
+    if config.temporary:
+        return LOCAL_FILESYSTEM.create_filesystem(config)
+    require_extra("fsspec", "fsspec", "The `fsspec` filesystem")
+    return _lazy("fsspec_files:FsspecFilesystem")(config)
+
+
+LOCAL_SANDBOX = SandboxProvider(
+    id="local",
+    name="Local Sandbox",
+    description="Runs commands on this machine, isolated by bubblewrap or Landlock.",
+    config_schema=closed_schema(
+        isolation={"enum": ["auto", "bwrap", "landlock", "none"], "default": "auto"},
+        network={"type": "boolean", "default": False},
+        env=ENV_SCHEMA,
+        max_processes={"type": "integer", "minimum": 1, "default": 256},
+    ),
+    create_sandbox=_lazy("local.sandbox:LocalSandbox.start"),
+)
+
+LOCAL_FILESYSTEM = FilesystemProvider(
+    id="local",
+    name="Local Filesystem",
+    description="A folder on this machine.",
+    config_schema=closed_schema(
+        base_path={"type": "string", "description": "Relative to the project's root."}
+    ),
+    create_filesystem=_lazy("local.files:LocalFilesystem.of"),
+)
+
+FSSPEC_FILESYSTEM = FilesystemProvider(
+    id="fsspec",
+    name="fsspec",
+    description="Files on S3, GCS, SFTP or any other store that fsspec knows.",
+    config_schema=closed_schema(
+        "url",
+        url={"type": "string", "description": "Such as s3://bucket/prefix."},
+        options={"type": "object", "description": "The store's own options.", "default": {}},
+    ),
+    create_filesystem=_fsspec_filesystem,
+)
 
 
 @attrs.frozen
@@ -90,13 +161,10 @@ class WorkspaceCatalog:
                 for keys, fault, fix in config.faults(provider, source.config):
                     yield (kind, "config", *keys), fault, fix
             else:
-                table = _TABLES[kind]
-                yield (
-                    (kind, "provider"),
-                    f"no {kind} provider {source.provider!r} is registered "
-                    f"(registered: {', '.join(getattr(self, table))})",
-                    f"Choose one of those, or add it to `{table}` in [editor] or in MastraEditor.",
-                )
+                known = ", ".join(getattr(self, table := _TABLES[kind]))
+                fault = f"no {kind} provider {source.provider!r} is registered"
+                fix = f"Choose one of those, or add it to `{table}` in [editor] or in MastraEditor."
+                yield (kind, "provider"), f"{fault} (registered: {known})", fix
 
 
 def check_id(id: str) -> None:
@@ -114,7 +182,23 @@ def load_catalog(
     locate: Locate,
     problems: Problems,
 ) -> WorkspaceCatalog:
-    sandboxes, filesystems = register(editor, editor_location, settings, locate, problems)
+    """Takes the built-in providers, then those of `[editor]`, then the `MastraEditor`'s."""
+    if not isinstance(editor := editor or MastraEditor(), MastraEditor):
+        fix = "Write it as MastraEditor(sandboxes={provider.id: provider})."
+        problems.error(editor_location, "`editor` is not a MastraEditor", fix=fix)
+        editor = MastraEditor()
+
+    def collect[P: Provider](cls: type[P], table: str, *built_in: P) -> dict[str, P]:
+        providers = list(built_in)
+        for name in getattr(settings, table):
+            with problems.collect():
+                providers.append(_import_provider(cls, name, locate(("editor", table))))
+        with problems.collect():
+            providers.extend(_given_providers(cls, getattr(editor, table), editor_location))
+        return {provider.id: provider for provider in providers}
+
+    sandboxes = collect(SandboxProvider, "sandboxes", LOCAL_SANDBOX)
+    filesystems = collect(FilesystemProvider, "filesystems", LOCAL_FILESYSTEM, FSSPEC_FILESYSTEM)
     catalog = WorkspaceCatalog(root, sandboxes, filesystems, settings.max_sandboxes)
 
     def check(id: str) -> ResolvedWorkspace | None:
@@ -126,6 +210,43 @@ def load_catalog(
             return None
 
     return attrs.evolve(catalog, stored={id: check(id) for id in workspaces})
+
+
+def _import_provider[P: Provider](cls: type[P], name: str, location: Location) -> P:
+    try:
+        given = pkgutil.resolve_name(name)
+    except Exception as error:  # a module's own code may raise anything
+        fix = 'Name it as "module:attribute", and install its package.'
+        raise ConfigError(location, f"cannot import {name!r}: {describe(error)}", fix=fix) from None
+    return _convert(cls, given, location)
+
+
+def _given_providers[P: Provider](cls: type[P], given: object, location: Location) -> Iterator[P]:
+    fix = "Write it as {provider.id: provider}."
+    if not isinstance(given, Mapping):
+        raise ConfigError(location, "the editor's providers are not a mapping", fix=fix)
+    for key, value in given.items():
+        if (provider := _convert(cls, value, location)).id != key:
+            message = f"provider {provider.id!r} is under the key {key!r}"
+            raise ConfigError(location, message, fix=fix)
+        yield provider
+
+
+def _convert[P: Provider](cls: type[P], given: object, location: Location) -> P:
+    """Converts any object with a provider's attributes to `cls`."""
+    fields: dict[str, Any] = {name: getattr(given, name, None) for name in attrs.fields_dict(cls)}
+    *_, factory = fields
+    named = isinstance(fields["id"], str) and isinstance(fields["name"], str)
+    if not named or not callable(fields[factory]):
+        fix = f"Give it the strings `id` and `name`, and the function `{factory}`."
+        raise ConfigError(location, f"a {type(given).__name__} is not a {cls.__name__}", fix=fix)
+    if fields["config_schema"] is not None:
+        try:
+            fields["config_schema"] = Schema.of(fields["config_schema"]).schema
+        except ValueError as error:
+            message = f"the `config_schema` of provider {fields['id']!r}: {error}"
+            raise ConfigError(location, message, fix="Correct it.") from None
+    return cls(**fields)
 
 
 def bind(

@@ -15,7 +15,7 @@ import attrs
 import trio
 
 from mastrad.workspace.bundles import Bundle, Bundles, Seeds, folder_for
-from mastrad.workspace.live import FILE_TIMEOUT, LiveWorkspace
+from mastrad.workspace.live import FILE_TIMEOUT, Command, LiveWorkspace
 from mastrad.workspace.providers import MAX_FILE, Filesystem, ReadOnlyMount
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,8 @@ async def copy_seeds(seeds: Seeds, files: Filesystem) -> None:
                 await files.write(path, await source.read_bytes(), executable)
             copied.add(path)
         except OSError as error:  # not raised, or no command could run to fix the cause
-            log.warning(
-                "seed %s was not copied, and is tried at the next start: %s", source, error.strerror
-            )
+            message = "seed %s was not copied, and is tried at the next start: %s"
+            log.warning(message, source, error.strerror)
     with contextlib.suppress(OSError):
         await files.write(SEED_RECORD, json.dumps(sorted(copied)).encode())
 
@@ -92,9 +91,8 @@ class SkillSync:
             if new:
                 # Only the first sync removes stale bundles, since later a run may be using them.
                 old = list(new) if copied else [owner]
-                await self._live.call(
-                    "take the skills' files", FILE_TIMEOUT, self._replace, old, new
-                )
+                action = "take the skills' files"
+                await self._live.call(action, FILE_TIMEOUT, self._replace, old, new)
             self._copied[bundles.owner] = {**copied, **bundles.by_name}
             self._latest[bundles.owner] = bundles
 
@@ -107,13 +105,9 @@ class SkillSync:
             await trio.to_thread.run_sync(_copy, mount.path, old, new)
             return
         archive = await trio.to_thread.run_sync(_archive, new)
-        assert self._live.sandbox
         await self._live.files.write(f"{SKILLS_FOLDER}/new.tgz", archive)
         command = f"cd {SKILLS_FOLDER} && rm -rf {' '.join(old)} && tar -xzf new.tgz && rm new.tgz"
-        result = await self._live.sandbox.execute(
-            command, timeout=FILE_TIMEOUT, cwd=None, env={}, on_output=lambda text: None
-        )
-        if result.exit_code:
+        if (result := await self._live.execute(Command(command, FILE_TIMEOUT))).exit_code:
             raise OSError(result.stderr.strip()[:300] or "`tar` failed")
 
 

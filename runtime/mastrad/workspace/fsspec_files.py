@@ -20,14 +20,11 @@ _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "memory"}  # where one upload is at
 
 class FsspecFilesystem:
     def __init__(self, config: Config) -> None:
-        self._store, root = fsspec.core.url_to_fs(
-            config["url"], **{**config["options"], "skip_instance_cache": True}
-        )
+        options = {**config["options"], "skip_instance_cache": True}
+        self._store, root = fsspec.core.url_to_fs(config["url"], **options)
         self._root = posixpath.join(root, config.tenant)
-        protocols = self._store.protocol
-        self._flat = not _OBJECT_STORES.isdisjoint(
-            [protocols] if isinstance(protocols, str) else protocols
-        )
+        names = self._store.protocol
+        self._flat = not _OBJECT_STORES.isdisjoint([names] if isinstance(names, str) else names)
 
     async def read(self, path: str, limit: int) -> bytes:
         def read(full: str) -> bytes:

@@ -13,12 +13,12 @@ import attrs
 from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
 from mastrad.tools.definition import Tool
-from mastrad.workspace.actor import Command, Process, SandboxActor
+from mastrad.workspace.actor import Process, SandboxActor
 from mastrad.workspace.bundles import Bundles, Seeds
 from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.copying import SEED_RECORD, SKILLS_FOLDER
 from mastrad.workspace.definition import WorkspaceSpec
-from mastrad.workspace.live import FILE_TIMEOUT, RequestError
+from mastrad.workspace.live import FILE_TIMEOUT, Command, RequestError
 from mastrad.workspace.providers import (
     DEFAULT_TIMEOUT,
     MAX_FILE,
@@ -30,7 +30,6 @@ from mastrad.workspace.providers import (
 )
 
 log = logging.getLogger(__name__)
-
 
 MAX_TIMEOUT = 3600.0
 MAX_COMMAND = 100_000  # bytes; the kernel takes little more in one argument
@@ -95,12 +94,12 @@ class WorkspaceHandle:
         approved: bool = False,
     ) -> CommandResult:
         """Runs a command. Where there is no isolation, a person must have `approved` it."""
-        request = Command(command, timeout, cwd, env or {})
-        return await self._run(request, approved, lambda actor, it: actor.execute(it, on_output))
+        request = Command(command, timeout, cwd, env or {}, on_output)
+        return await self._run(request, approved, SandboxActor.execute)
 
     async def spawn(self, command: str, timeout: float, cwd: str | None, approved: bool) -> str:
         """Starts a command in the background, and returns its id."""
-        return await self._run(Command(command, timeout, cwd, {}), approved, SandboxActor.spawn)
+        return await self._run(Command(command, timeout, cwd), approved, SandboxActor.spawn)
 
     async def locate(self, bundle: str) -> str:
         """Returns the folder in which commands find one of `bundles`."""
@@ -124,9 +123,7 @@ class WorkspaceHandle:
 
     async def write(self, path: str, content: str | bytes) -> None:
         data = content.encode() if isinstance(content, str) else content
-        await self._on_files(
-            path, lambda files, at: files.write(at, _check_size(data)), writes=True
-        )
+        await self._on_files(path, lambda files, at: files.write(at, _bounded(data)), writes=True)
 
     async def rewrite(
         self, path: str, change: Callable[[bytes | None], bytes], *, must_have_read: bool
@@ -139,7 +136,7 @@ class WorkspaceHandle:
                 old = await _read_whole(files, path)
             if must_have_read and old is not None:
                 self._reads.check(path, old)
-            await files.write(path, new := _check_size(change(old)))
+            await files.write(path, new := _bounded(change(old)))
             if must_have_read or old is None:
                 self._reads.note(path, new)
 
@@ -254,10 +251,10 @@ def _inside(actor: SandboxActor, path: str) -> str:
 
 
 async def _read_whole(files: Filesystem, path: str) -> bytes:
-    return _check_size(await files.read(path, MAX_FILE + 1))
+    return _bounded(await files.read(path, MAX_FILE + 1))
 
 
-def _check_size(data: bytes) -> bytes:
+def _bounded(data: bytes) -> bytes:
     if len(data) > MAX_FILE:
         raise OSError(errno.EFBIG, f"larger than {MAX_FILE >> 20} MiB. Use a command on it.")
     return data

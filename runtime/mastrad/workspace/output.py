@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from mastrad.workspace.providers import OnOutput
+from mastrad.workspace.providers import TIMED_OUT, CommandResult, OnOutput
 
 MAX_OUTPUT = 2**19  # characters kept of each stream
 MAX_RESULT = 16_000  # characters that a model is shown at once: about 4,000 tokens
@@ -48,6 +48,12 @@ class Capture:
         dropped = self._dropped + extra
         gap = f"\n[{dropped} characters were dropped{advice}]\n" if dropped else ""
         return "".join(self._head) + gap + "".join(self._tail)[extra:]
+
+
+def command_result(code: int | None, stdout: str, stderr: str) -> CommandResult:
+    """Makes the result of a command that exited with `code`, or with `None` timed out."""
+    exit_code = TIMED_OUT if code is None else code
+    return CommandResult(exit_code=exit_code, stdout=stdout, stderr=stderr, timed_out=code is None)
 
 
 def clip(text: str, limit: int, advice: str = "") -> str:

@@ -8,11 +8,10 @@ from mastrad.actors.lazy import LazyPool
 from mastrad.actors.supervisor import Supervisor
 from mastrad.core.errors import MastradError
 from mastrad.workspace.actor import GONE, SandboxActor
-from mastrad.workspace.catalog import Binding, ResolvedWorkspace
+from mastrad.workspace.catalog import LOCAL_SANDBOX, Binding, ResolvedWorkspace
 from mastrad.workspace.handle import Reads, WorkspaceHandle
 from mastrad.workspace.local.isolation import best_isolation
 from mastrad.workspace.providers import Config, SandboxGone
-from mastrad.workspace.registry import LOCAL_SANDBOX
 from mastrad.workspace.tools import tools_for
 
 _FULL = "all {} sandboxes are busy. Try later, or raise editor.max_sandboxes."

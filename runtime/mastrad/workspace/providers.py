@@ -9,6 +9,7 @@ import attrs
 
 from mastrad.core.errors import MastradError
 
+EnvVars = Mapping[str, str]
 OnOutput = Callable[[str], None]
 
 DEFAULT_TIMEOUT = 30.0
@@ -35,13 +36,7 @@ class Sandbox(Protocol):
     """A place to run commands. An optional `filesystem` attribute holds the files they see."""
 
     async def execute(
-        self,
-        command: str,
-        *,
-        timeout: float,
-        cwd: str | None,
-        env: Mapping[str, str],
-        on_output: OnOutput,
+        self, command: str, *, timeout: float, cwd: str | None, env: EnvVars, on_output: OnOutput
     ) -> CommandResult:
         """Runs a shell command, which ends at `timeout` or when this call is cancelled."""
 

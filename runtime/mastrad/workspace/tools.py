@@ -147,11 +147,8 @@ async def list_files(
     ignored = [*(await _gitignore(workspace) if respect_gitignore else ()), exclude]
     async for name, entry in _walk(workspace, path, max_depth, show_hidden, ignored):
         is_folder = entry.type == "directory"
-        if (
-            _glob_matches(name, pattern)
-            and name.endswith(extension)
-            and (is_folder or not dirs_only)
-        ):
+        is_named = _glob_matches(name, pattern) and name.endswith(extension)
+        if is_named and (is_folder or not dirs_only):
             found.append(name + "/" * is_folder)
             if (room := room - len(name) - 2) < 0:
                 found.append("[There are more. Narrow `path`, `pattern` or `max_depth`.]")

@@ -4,9 +4,14 @@ from collections.abc import Iterator
 
 from mastrad.core.convert import Fault, Invalid, parse
 from mastrad.workspace import config
-from mastrad.workspace.catalog import ResolvedWorkspace, WorkspaceCatalog
+from mastrad.workspace.catalog import (
+    FSSPEC_FILESYSTEM,
+    LOCAL_FILESYSTEM,
+    LOCAL_SANDBOX,
+    ResolvedWorkspace,
+    WorkspaceCatalog,
+)
 from mastrad.workspace.definition import WorkspaceSpec
-from mastrad.workspace.registry import FSSPEC_FILESYSTEM, LOCAL_FILESYSTEM, LOCAL_SANDBOX
 
 _ISOLATED = ("auto", "bwrap", "landlock")
 

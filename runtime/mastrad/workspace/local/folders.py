@@ -19,7 +19,9 @@ def make_private(folder: Path) -> Path:
 async def make_temporary(parent: Path) -> str:
     """Makes a sandbox's temporary folder, after removing those that dead daemons left."""
     for old in parent.glob("tmp-*-*"):
-        if not _is_alive(int(old.name.split("-")[1])):
+        try:
+            os.kill(int(old.name.split("-")[1]), 0)
+        except OSError:
             await remove_tree(str(old))
     return tempfile.mkdtemp(prefix=f"tmp-{os.getpid()}-", dir=parent)
 
@@ -27,15 +29,6 @@ async def make_temporary(parent: Path) -> str:
 async def remove_tree(folder: str) -> None:
     await trio.to_thread.run_sync(shutil.rmtree, folder, True)
     if os.path.lexists(folder):  # a folder is unwritable. `chmod -R` follows no link
-        await trio.run_process(
-            ["chmod", "-R", "u+rwx", folder], check=False, stderr=subprocess.DEVNULL
-        )
+        command = ["chmod", "-R", "u+rwx", folder]
+        await trio.run_process(command, check=False, stderr=subprocess.DEVNULL)
         await trio.to_thread.run_sync(shutil.rmtree, folder, True)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError:
-        return False
-    return True

@@ -5,7 +5,7 @@ import marshal
 import os
 import socket
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -16,11 +16,11 @@ from mastrad.core.errors import MastradError
 from mastrad.workspace.local import isolation, seccomp
 from mastrad.workspace.local.files import LocalFilesystem
 from mastrad.workspace.local.folders import make_private, make_temporary, remove_tree
-from mastrad.workspace.output import Capture
+from mastrad.workspace.output import Capture, command_result
 from mastrad.workspace.providers import (
-    TIMED_OUT,
     CommandResult,
     Config,
+    EnvVars,
     OnOutput,
     ReadOnlyMount,
     SandboxGone,
@@ -31,6 +31,7 @@ KILL_TIMEOUT = 3.0
 DRAIN_TIMEOUT = 0.5
 
 _HERE = Path(__file__).resolve().parent
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _BOOT = "import sys; sys.path.append(sys.argv[2]); import exec_server; exec_server.main()"
 
 
@@ -41,7 +42,7 @@ class LocalSandbox:
     filesystem: LocalFilesystem
     working_directory: str
     skills_mount: ReadOnlyMount
-    _env: Mapping[str, str] = attrs.field(repr=False)
+    _env: EnvVars = attrs.field(repr=False)
     _temporary: str
     _server: trio.Process
     _control: socket.socket
@@ -80,9 +81,7 @@ class LocalSandbox:
             wrapper += ["--ro-bind" if config.read_only else "--bind", root, home]
             wrapper += ["--ro-bind", str(skills), mount.mount_point]
             wrapper += ["--ro-bind", str(_HERE), code, "--remount-ro", "/", "--"]
-        path = (
-            os.environ.get("PATH", os.defpath) if kind == "none" else "/usr/local/bin:/usr/bin:/bin"
-        )
+        path = os.environ.get("PATH", os.defpath) if kind == "none" else _SYSTEM_PATH
         env = {"PATH": f"{path}:{isolation.PYTHON.parent}", "HOME": home, "TMPDIR": tmp}
         if kind == "landlock":  # git gives up if /etc/gitconfig exists and cannot be read
             env["GIT_CONFIG_NOSYSTEM"] = "1"
@@ -115,13 +114,7 @@ class LocalSandbox:
         return sandbox
 
     async def execute(
-        self,
-        command: str,
-        *,
-        timeout: float,
-        cwd: str | None,
-        env: Mapping[str, str],
-        on_output: OnOutput,
+        self, command: str, *, timeout: float, cwd: str | None, env: EnvVars, on_output: OnOutput
     ) -> CommandResult:
         request = (command, f"{self.working_directory}/{cwd or ''}", {**self._env, **env})
         captures = Capture(on_output=on_output), Capture(on_output=on_output)
@@ -144,10 +137,8 @@ class LocalSandbox:
         elif outcome in ("", "fail"):
             cause = detail or "the process that watched it was killed, so its effect is unknown."
             raise MastradError("sandbox_failed", cause)
-        stdout, stderr = (capture.text() for capture in captures)
-        return CommandResult(
-            exit_code=int(detail), stdout=stdout, stderr=stderr, timed_out=outcome == "timeout"
-        )
+        code = None if outcome == "timeout" else int(detail)
+        return command_result(code, *(capture.text() for capture in captures))
 
     async def wait_until_gone(self) -> None:
         code = await self._server.wait()
@@ -182,7 +173,7 @@ class LocalSandbox:
 
     async def _wait(self, worker: socket.socket, timeout: float) -> tuple[str, str]:
         """Returns how the command ended. By then, or on cancel, all its processes have too."""
-        outcome, detail = "timeout", str(TIMED_OUT)
+        outcome, detail = "timeout", ""
         try:
             with trio.move_on_after(timeout):
                 outcome, _, detail = (await _read_line(worker)).partition(" ")
