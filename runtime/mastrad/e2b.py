@@ -11,17 +11,11 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
+from mastrad import CommandResult, SandboxGone, SandboxProvider
 from mastrad.core.errors import require_extra
 from mastrad.workspace.catalog import ENV_SCHEMA, closed_schema
 from mastrad.workspace.output import Capture, command_result
-from mastrad.workspace.providers import (
-    CommandResult,
-    Config,
-    EnvVars,
-    OnOutput,
-    SandboxGone,
-    SandboxProvider,
-)
+from mastrad.workspace.providers import Config, EnvVars, OnOutput
 
 if TYPE_CHECKING:
     import e2b

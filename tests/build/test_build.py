@@ -8,7 +8,7 @@ import pytest
 
 from mastrad.core.home import Home
 from mastrad.core.problems import Problems
-from mastrad.project.build.contents import gather
+from mastrad.project.build import gather
 from mastrad.project.discovery import discover
 from tests.support.project import agent, eventually
 from tests.support.provider import call

@@ -4,7 +4,7 @@ import pytest
 
 from mastrad import Agent
 from mastrad.core.problems import Location
-from mastrad.project.discovery.merge import Siblings, Source, merge
+from mastrad.project.discovery.agents import Siblings, Source, merge
 
 PY, MD = Source("py", Path("instructions.py")), Source("md", Path("instructions.md"))
 TOOLS = {"a": Source("file a", Path("a.py")), "b": Source("file b", Path("b.py"))}

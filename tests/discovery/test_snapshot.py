@@ -1,6 +1,6 @@
 import pytest
 
-from mastrad.project.discovery.snapshot import Snapshot
+from mastrad.project.discovery.folders import Snapshot
 
 
 @pytest.mark.parametrize(

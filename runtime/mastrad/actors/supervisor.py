@@ -162,9 +162,8 @@ class Supervisor:
                 error = await _run_until_it_fails(child)
                 cause = next(leaves(error))
                 known = cause if isinstance(cause, MastradError) else None
-                child.error = MastradError(
-                    known.code if known else "actor_crashed", describe(error)
-                )
+                code = known.code if known else "actor_crashed"
+                child.error = MastradError(code, describe(error))
                 if child.name == child.spec.name:
                     self._record(child.name, child.error)
                 now = trio.current_time()

@@ -14,9 +14,7 @@ log = logging.getLogger(__name__)
 INTERVAL = 0.2  # seconds; a block of three times this is always caught
 
 
-async def watch_event_loop(
-    *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
-) -> None:
+async def watch_event_loop(*, task_status: trio.TaskStatus[None]) -> None:
     stopped = threading.Event()
     arguments = (trio.lowlevel.current_trio_token(), threading.get_ident(), stopped)
     threading.Thread(target=_watch, args=arguments, name="watchdog", daemon=True).start()
@@ -40,11 +38,9 @@ def _watch(loop: trio.lowlevel.TrioToken, thread: int, stopped: threading.Event)
             # A loop that is merely busy is in another task each time that we look.
             if stack and stack[0][0] is suspect:
                 lines = "".join(traceback.StackSummary.extract(stack[-8:]).format()).rstrip()
-                log.warning(
-                    "this code blocks the event loop, and every run waits for it. "
-                    "Make the function a plain `def`, which runs in a thread.\n%s",
-                    lines,
-                )
+                fix = "Make the function a plain `def`, which runs in a thread."
+                message = "this code blocks the event loop, and every run waits for it."
+                log.warning("%s %s\n%s", message, fix, lines)
                 answered.wait()
             suspect = stack[0][0] if stack else None
 

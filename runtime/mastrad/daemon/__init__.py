@@ -1,6 +1,7 @@
-"""The daemon's life: take the lock, load, listen, and drain."""
+"""Runs the daemon: takes the lock, loads the project, listens, and drains."""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import logging
@@ -17,19 +18,18 @@ from mastrad import api
 from mastrad.actors.supervisor import ChildSpec
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
-from mastrad.daemon.address import bind, default_socket, hold_lock
 from mastrad.daemon.connection import Connection
 from mastrad.daemon.http import Address, Http, open_http
-from mastrad.daemon.listener import Listener
-from mastrad.daemon.process import Origin, raise_file_limit
+from mastrad.daemon.listener import Listener, bind, default_socket
+from mastrad.daemon.process import Origin, hold_lock, raise_file_limit
 from mastrad.daemon.reloader import Reloader
-from mastrad.daemon.trimming import trim_when_idle
-from mastrad.project.discovery.loader import Loader
-from mastrad.project.lifespan import LifespanError
-from mastrad.project.project import Project
+from mastrad.project.discovery import Loader
+from mastrad.project.project import LifespanError, Project
 from mastrad.runtime import Runtime, open_runtime
 
 log = logging.getLogger(__name__)
+
+TRIM_INTERVAL = 10.0
 
 
 def serve(home: Home, path: Path | None, address: Address | None, *, dev: bool) -> None:
@@ -40,9 +40,7 @@ def serve(home: Home, path: Path | None, address: Address | None, *, dev: bool) 
     with contextlib.ExitStack() as held:
         inherited = socket.socket(fileno=origin.listener) if origin.listener else None
         path = Path(inherited.getsockname()) if inherited else path or default_socket(home)
-        lock = held.enter_context(
-            hold_lock(home, path.absolute(), origin.lock, keep=origin.activated)
-        )
+        lock = held.enter_context(hold_lock(home, path.absolute(), origin))
         reloader = Reloader(Loader(home, guarded=dev), origin, partial=dev)
         project, errors = reloader.first()
         listener = held.enter_context(bind(path.absolute(), inherited, keep=origin.activated))
@@ -88,30 +86,24 @@ class _Daemon:
     async def _start(self, runtime: Runtime) -> list[Listener]:
         start, dispatch = runtime.supervisor.start, functools.partial(api.dispatch, runtime)
         listener = Listener(self.socket, functools.partial(Connection, dispatch=dispatch))
+        directory = runtime.directory
         runtime.sweeper.retention_days = lambda: runtime.project.settings.daemon.retention_days
         await runtime.sweeper.sweep()
-        keep_time = functools.partial(
-            runtime.scheduler.serve, lambda: bool(runtime.directory.problems)
-        )
-        await start(ChildSpec("scheduler", keep_time))
-        await start(ChildSpec("trimmer", functools.partial(trim_when_idle, runtime)))
+        schedule = functools.partial(runtime.scheduler.serve, lambda: bool(directory.problems))
+        await start(ChildSpec("scheduler", schedule))
+        await start(ChildSpec("trimmer", functools.partial(_trim_when_idle, runtime)))
         if self.dev:
-            from mastrad.daemon.watcher import watch
-
-            await start(ChildSpec("watcher", functools.partial(watch, self.reloader, runtime)))
+            await start(ChildSpec("watcher", functools.partial(self.reloader.watch, runtime)))
         web = [await self.http.start(runtime)] if self.http else []
         await start(ChildSpec("listener", listener.serve, report=listener.report))
         # What is loaded stays, so the collector need not walk it again and again.
         gc.freeze()
 
         days = runtime.project.settings.daemon.retention_days
-        log.info(
-            "serving %s on %s (pid %d); runs with no thread are kept %s",
-            ", ".join(runtime.project.definitions.roots) or "no agents",
-            self.socket.getsockname(),
-            os.getpid(),
-            f"{days:g} days ([daemon] retention_days)" if days else "for ever",
-        )
+        kept = f"{days:g} days ([daemon] retention_days)" if days else "for ever"
+        agents = ", ".join(runtime.project.definitions.roots) or "no agents"
+        message = "serving %s on %s (pid %d); runs with no thread are kept %s"
+        log.info(message, agents, self.socket.getsockname(), os.getpid(), kept)
         if self.http:
             self.http.announce(dev=self.dev)
         self.origin.notify("READY")
@@ -152,3 +144,13 @@ class _Daemon:
         if count := len(runtime.runs):
             log.info("waiting up to %g s for %d runs; signal again to stop now", seconds, count)
         await runtime.drain()
+
+
+async def _trim_when_idle(runtime: Runtime, *, task_status: trio.TaskStatus[None]) -> None:
+    """Gives freed memory back to the system. By itself, glibc keeps most of its peak use."""
+    task_status.started()
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # other allocators have none
+    while True:
+        await trio.sleep(TRIM_INTERVAL)
+        if trim and not len(runtime.runs):
+            trim(0)

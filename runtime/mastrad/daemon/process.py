@@ -1,16 +1,22 @@
-"""Handles the daemon's process: systemd's socket and notices, restart by exec, and limits."""
+"""Handles the daemon's process: its lock, systemd's socket and notices, restarts and limits."""
 
-import contextlib
+import fcntl
+import json
 import os
 import resource
 import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn, Self
 
 import attrs
+
+from mastrad.core.errors import MastradError
+from mastrad.core.home import DaemonRecord, Home
 
 _HANDOVER = "MASTRAD_HANDOVER"
 _SD_LISTEN_FDS_START = 3
@@ -51,10 +57,7 @@ class Origin:
         """Reports `state` to systemd, if it is listening."""
         if address := self.environment.get("NOTIFY_SOCKET"):
             message = f"{state}=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}".encode()
-            with (
-                contextlib.suppress(OSError),
-                socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender,
-            ):
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
                 sender.sendto(message, "\0" + address[1:] if address[0] == "@" else address)
 
     def start_again(self, lock: int, listener: int, web: int | None) -> NoReturn:
@@ -66,6 +69,29 @@ class Origin:
         os.chdir(self.folder)
         handover = {_HANDOVER: f"{lock} {listener} {web or 0} {self.activated:d}"}
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], self.environment | handover)
+
+
+@contextmanager
+def hold_lock(home: Home, address: Path, origin: Origin) -> Iterator[int]:
+    """Locks the project, so that it has one daemon, and writes the socket's `address` there."""
+    home.make_state()
+    with os.fdopen(origin.lock, "a") if origin.lock else home.lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            pid = f" (pid {other.pid})" if (other := home.daemon()) else ""
+            message = f"a daemon{pid} already serves {home.root}, or a restore is under way."
+            fix = "To stop the daemon: mastrad call daemon.stop"
+            raise MastradError("already_running", f"{message} {fix}") from None
+        if not origin.lock:
+            file.truncate(0)
+            record = attrs.asdict(DaemonRecord(os.getpid(), str(address)))
+            print(json.dumps(record), file=file, flush=True)
+        try:
+            yield file.fileno()
+        finally:
+            if not origin.activated:  # another project's daemon may be the next to use that path
+                file.truncate(0)
 
 
 def raise_file_limit() -> None:

@@ -1,7 +1,12 @@
 """Puts changed definitions into service: in this process if it can, and else in a new one."""
 
+import contextlib
 import gc
+import json
 import logging
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -10,19 +15,20 @@ import attrs
 import trio
 
 from mastrad.actors.supervisor import open_nursery
+from mastrad.core.home import Home
 from mastrad.core.problems import Problem, Problems, invalid_project
-from mastrad.daemon.preflight import run_preflight
 from mastrad.daemon.process import Origin
 from mastrad.definitions import Definitions
-from mastrad.project.discovery.loader import Loader
-from mastrad.project.env import ENV
+from mastrad.project.discovery import Loader
 from mastrad.project.project import Project
+from mastrad.project.settings import ENV
 from mastrad.runtime import Runtime
 
 log = logging.getLogger(__name__)
 
 PREFLIGHT_TIMEOUT = 60.0  # on top of the import timeout, for a whole new interpreter
 SAVE_TIMEOUT = 1.0  # how long a file that is missing or cut short may be in the middle of a save
+SETTLE_MS = 12  # a save is over once nothing has happened for this long
 
 
 @attrs.define
@@ -31,7 +37,7 @@ class Reloader:
     origin: Origin
     partial: bool
     """Whether good folders go into service while others are broken, as they do in `dev`."""
-    lock: trio.Lock = attrs.Factory(trio.Lock)
+    _lock: trio.Lock = attrs.Factory(trio.Lock)
     _logged: set[Problem] = attrs.Factory(set)
     _needs_restart: bool = False
 
@@ -41,11 +47,15 @@ class Reloader:
         if not self.partial and not self.origin.is_successor:
             problems.raise_errors()
         self._report(problems)
-        return self.loader.last_good() or _without_agents(written), list(map(str, problems.errors))
+        if not (project := self.loader.last_good()):
+            registry = attrs.evolve(written.base.registry, lifespan=None)
+            base = attrs.evolve(written.base, registry=registry)
+            project = Project(base, Definitions({}, (), {}), idle=True)
+        return project, list(map(str, problems.errors))
 
     def without_lifespan(self, problem: Problem) -> tuple[Project, list[str]]:
         """Returns a project with no agents, to serve until a change restarts the process."""
-        self.loader.add_fatal(problem)
+        self.loader.fatal.add(problem)
         self._needs_restart = True
         return self.first()
 
@@ -55,18 +65,65 @@ class Reloader:
             nursery.cancel_scope.cancel()
 
         with trio.CancelScope(shield=True):  # a client that leaves must not leave half a reload
-            async with open_nursery() as nursery, self.lock:
+            async with open_nursery() as nursery, self._lock:
                 nursery.start_soon(cancel_on_stop)
-                await self.apply(runtime, await self.scan_all(), everything=True)
+                await self._apply(runtime, await self._scan_all(), everything=True)
                 nursery.cancel_scope.cancel()
         if runtime.directory.problems:
             raise invalid_project(runtime.directory.problems)
 
-    async def scan_all(self) -> set[Path]:
+    async def watch(self, runtime: Runtime, *, task_status: trio.TaskStatus[None]) -> None:
+        """Reloads at each save. Events are only hints: the snapshot finds what has changed."""
+        task_status.started()
+        while True:
+            with contextlib.suppress(FileNotFoundError):  # a folder went before it could be watched
+                await self._watch_folders(runtime)
+            async with self._lock:
+                if changed := await self._scan_all():
+                    await self._apply(runtime, changed)
+
+    async def _watch_folders(self, runtime: Runtime) -> None:
+        """Returns when the set of folders is out of date."""
+        import watchfiles  # only `dev` needs it
+
+        snapshot = self.loader.snapshot
+        folders = snapshot.folders
+        batches = watchfiles.watch(
+            *folders,
+            watch_filter=None,
+            recursive=False,
+            step=SETTLE_MS,
+            debounce=500,
+            rust_timeout=100,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        first = True
+        with contextlib.closing(batches):
+            while folders == snapshot.folders:
+                events = await trio.to_thread.run_sync(next, batches, None)
+                async with self._lock:
+                    touched = [(Path(path), change) for change, path in events or ()]
+                    changed = snapshot.scan({path for path, _ in touched})
+                    # A replaced folder looks the same, but its watch has gone with the old one.
+                    moved = snapshot.has_new_folders(changed) or any(
+                        path in folders and change != watchfiles.Change.modified
+                        for path, change in touched
+                    )
+                    # The first batch shows that the watches are in place: scan for earlier edits.
+                    if first or moved:
+                        changed |= await self._scan_all()
+                    if changed:
+                        await self._apply(runtime, changed)
+                if moved:
+                    return
+                first = False
+
+    async def _scan_all(self) -> set[Path]:
         return await trio.to_thread.run_sync(self.loader.snapshot.scan_all)
 
-    async def apply(self, runtime: Runtime, saved: set[Path], everything: bool = False) -> None:
-        """Reloads what the `saved` files affect. The caller holds `lock`."""
+    async def _apply(self, runtime: Runtime, saved: set[Path], everything: bool = False) -> None:
+        """Reloads what the `saved` files affect. The caller holds the lock."""
         changed = await self._changes(runtime, saved, everything)
         if not changed and not everything:
             return
@@ -83,9 +140,7 @@ class Reloader:
         if blocked and (everything or blocked & modules.affected_by(saved).keys()):
             self._needs_restart = True  # nothing else frees the lock on importing them
         self._needs_restart |= self.loader.needs_new_process(altered)
-        return (
-            saved if runtime.directory.problems else altered
-        )  # then any save asks for another try
+        return saved if runtime.directory.problems else altered  # with errors, any save is a retry
 
     async def _wait_for_saves(self, saved: set[Path]) -> set[Path]:
         """Waits while a file may be half saved: it could load, and displace the good version."""
@@ -98,7 +153,7 @@ class Reloader:
             if all(deadlines[path] <= trio.current_time() for path in incomplete):
                 return saved
             await trio.sleep(0.03)
-            saved = saved | await self.scan_all()
+            saved = saved | await self._scan_all()
 
     async def _swap(self, runtime: Runtime, changed: set[Path], everything: bool) -> None:
         def read(problems: Problems) -> set[Path]:
@@ -108,18 +163,15 @@ class Reloader:
 
         began = time.perf_counter()
         for retries in 2, 1, 0:  # a file that was saved meanwhile may have been read half written
-            paths = await trio.to_thread.run_sync(
-                read, problems := Problems(), abandon_on_cancel=True
-            )
+            problems = Problems()
+            paths = await trio.to_thread.run_sync(read, problems, abandon_on_cancel=True)
             if not retries or not (saved := self.loader.snapshot.scan_under(paths)):
                 break
             self.loader.modules.roll_back()
             changed |= saved | await self._changes(runtime, saved, everything)
         self._report(problems, () if self._needs_restart else changed)
-        was_broken, runtime.directory.problems = (
-            runtime.directory.problems,
-            list(map(str, problems.errors)),
-        )
+        was_broken = bool(runtime.directory.problems)
+        runtime.directory.problems = list(map(str, problems.errors))
         if problems.errors and not self.partial:
             self.loader.modules.roll_back()
         elif project := self.loader.last_good():
@@ -135,12 +187,12 @@ class Reloader:
     async def _restart(self, runtime: Runtime, cause: str) -> None:
         project = runtime.directory.written
         seconds = project.settings.daemon.import_timeout + PREFLIGHT_TIMEOUT
-        check = await run_preflight(project.home.root, self.origin.environment, seconds)
-        nothing_lost = check.agents is not None and {*project.definitions.roots} <= {*check.agents}
-        if check.errors and not (self.partial and nothing_lost):
-            runtime.directory.problems = check.errors
-            errors = "\n".join(check.errors)
-            log.error("the process must restart, but not before this is fixed:\n%s", errors)
+        errors, agents = await _preflight(project.home.root, self.origin.environment, seconds)
+        nothing_lost = agents is not None and {*project.definitions.roots} <= {*agents}
+        if errors and not (self.partial and nothing_lost):
+            runtime.directory.problems = errors
+            message = "the process must restart, but not before this is fixed:\n%s"
+            log.error(message, "\n".join(errors))
             return
         log.info("restarting the process for %s", cause)
         runtime.directory.problems = []
@@ -153,11 +205,6 @@ class Reloader:
         self._logged = set(problems.found)
 
 
-def _without_agents(project: Project) -> Project:
-    base = attrs.evolve(project.base, registry=attrs.evolve(project.base.registry, lifespan=None))
-    return Project(base, Definitions({}, (), {}), idle=True)
-
-
 def _name_files(changed: set[Path], runtime: Runtime) -> str:
     root = runtime.project.home.root
     files = [path for path in changed if path.suffix or path.name == ENV] or changed
@@ -166,3 +213,31 @@ def _name_files(changed: set[Path], runtime: Runtime) -> str:
 
 def _list_some(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+async def _preflight(
+    root: Path, env: dict[str, str], seconds: float
+) -> tuple[list[str], list[str] | None]:
+    """Loads the project in a child process. Returns the errors, and the ids `dev` would serve."""
+    command = [sys.executable, "-P", "-c", f"from {__name__} import run_preflight; run_preflight()"]
+    with trio.move_on_after(seconds):
+        child = await trio.run_process(
+            command, cwd=root, env=env, capture_stdout=True, stderr=subprocess.DEVNULL, check=False
+        )
+        if child.returncode or not child.stdout:
+            return [f"loading the project ends Python, with status {child.returncode}"], None
+        errors, agents = json.loads(child.stdout)
+        return errors, agents
+    return [f"the project did not load within {seconds:g} s"], None
+
+
+def run_preflight() -> None:
+    """Runs in the child process, and prints what `_preflight` returns."""
+    report = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    loader = Loader(Home(Path.cwd()), guarded=True)
+    loader.as_written(problems := Problems())
+    project = loader.last_good()
+    agents = list(project.definitions.roots) if project else None
+    print(json.dumps([list(map(str, problems.errors)), agents]), file=report, flush=True)
+    os._exit(0)  # the project may have started threads

@@ -9,7 +9,6 @@ from mastrad.agent.spec import AgentSpec
 from mastrad.core.errors import MastradError, suggest
 from mastrad.definitions import Definitions, RootSpec
 from mastrad.job.run import WORKFLOW
-from mastrad.project import stored
 from mastrad.project.project import Joined, Project
 from mastrad.store.agents import AgentStore, SavedAgent
 
@@ -84,8 +83,11 @@ class Directory:
         """Has new runs use `written` and today's stored agents. Returns the ids that changed."""
         async with self._swapping:
             written, old, saved = written or self.written, self.joined, await self._store.all()
-            bodies = {id: each.body for id, each in saved.items()}
-            new = stored.join(written, bodies, old) if saved else Joined(written)
+            new = Joined(written)
+            if saved:  # a project with no stored agent never loads the code that checks one
+                from mastrad.project.stored import join
+
+                new = join(written, {id: each.body for id, each in saved.items()}, old)
             with trio.CancelScope(shield=True):  # a client that leaves must not leave half a swap
                 await self._before(new.project)
                 self.written, self.joined, self._saved = written, new, saved

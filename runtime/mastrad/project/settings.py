@@ -1,11 +1,15 @@
-"""Reads mastra.toml."""
+"""Reads mastra.toml and .env."""
 
+import functools
+import io
+import os
 import re
 import tomllib
 from collections.abc import Callable
 from typing import Any
 
 import attrs
+from attrs.validators import ge, le, min_len, optional
 
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.home import SETTINGS, Home
@@ -17,14 +21,16 @@ from mastrad.project.text import read_text
 from mastrad.tools.mcp.definition import ServerSettings
 from mastrad.workspace.definition import EditorSettings, WorkspaceSpec
 
+ENV = ".env"
+
 
 @attrs.frozen
 class DaemonSettings:
     max_runs: int = attrs.field(default=5000, validator=positive)
-    max_queued: int = attrs.field(default=5000, validator=attrs.validators.ge(0))
-    drain_timeout: float = attrs.field(default=30.0, validator=attrs.validators.ge(0))
+    max_queued: int = attrs.field(default=5000, validator=ge(0))
+    drain_timeout: float = attrs.field(default=30.0, validator=ge(0))
     import_timeout: float = attrs.field(default=10.0, validator=positive)
-    retention_days: float = attrs.field(default=30.0, validator=attrs.validators.ge(0))
+    retention_days: float = attrs.field(default=30.0, validator=ge(0))
 
 
 def _each_matches(pattern: str, form: str) -> Callable[[object, Any, tuple[str, ...]], None]:
@@ -35,21 +41,17 @@ def _each_matches(pattern: str, form: str) -> Callable[[object, Any, tuple[str, 
     return check
 
 
+_hosts = _each_matches(r"[a-z0-9_.-]+", '"agents.example.com", with no port')
+_origins = _each_matches(r"[a-z-]+://[][a-z0-9_.:-]+", '"http://localhost:3000"')
+
+
 @attrs.frozen
 class HttpSettings:
     enabled: bool = True
-    host: str = attrs.field(default="127.0.0.1", validator=attrs.validators.min_len(1))
-    port: int | None = attrs.field(
-        default=None,
-        validator=attrs.validators.optional([attrs.validators.ge(0), attrs.validators.le(65535)]),
-    )
-    allowed_hosts: tuple[str, ...] = attrs.field(
-        default=(), validator=_each_matches(r"[a-z0-9_.-]+", '"agents.example.com", with no port')
-    )
-    allowed_origins: tuple[str, ...] = attrs.field(
-        default=(),
-        validator=_each_matches(r"[a-z-]+://[][a-z0-9_.:-]+", '"http://localhost:3000"'),
-    )
+    host: str = attrs.field(default="127.0.0.1", validator=min_len(1))
+    port: int | None = attrs.field(default=None, validator=optional([ge(0), le(65535)]))
+    allowed_hosts: tuple[str, ...] = attrs.field(default=(), validator=_hosts)
+    allowed_origins: tuple[str, ...] = attrs.field(default=(), validator=_origins)
 
 
 _DEFAULT_HTTP = HttpSettings()
@@ -78,9 +80,6 @@ class Settings:
         """The modules of the providers that `[editor]` names."""
         return [name.partition(":")[0] for name in self.editor.sandboxes + self.editor.filesystems]
 
-    def catalog(self) -> Catalog:
-        return Catalog.of(self.providers, self.models)
-
 
 def load_settings(home: Home, problems: Problems) -> Settings | None:
     """Returns `None` if mastra.toml cannot be used."""
@@ -89,47 +88,67 @@ def load_settings(home: Home, problems: Problems) -> Settings | None:
         try:
             settings = parse(Settings, tomllib.loads(read_text(path) if path.exists() else ""))
         except tomllib.TOMLDecodeError as error:
-            line = re.search(r"at line (\d+)", str(error))
-            location = Location(path, int(line[1]) if line else None)
+            location = Location(path, error.lineno)
             problems.error(location, f"not TOML: {error}", fix="Correct the syntax.")
         except Invalid as invalid:
-            invalid.report(locator(home), problems)
+            invalid.report(functools.partial(locate, home), problems)
         else:
-            _check_names(settings, locator(home), problems)
+            _check_names(settings, home, problems)
             return settings
     return None
 
 
-def _check_names(
-    settings: Settings, locate: Callable[[tuple[str, ...]], Location], problems: Problems
-) -> None:
+def _check_names(settings: Settings, home: Home, problems: Problems) -> None:
     for name in settings.providers:
         if "/" in name or name == LOCAL:
             message = f"{name!r} cannot name a provider"
             fix = f"Choose a name with no `/`, other than {LOCAL!r}, which is the embedded model."
-            problems.error(locate(("providers", name)), message, fix=fix)
+            problems.error(locate(home, ("providers", name)), message, fix=fix)
     try:
         without_aliases = Catalog.of(settings.providers, {})
     except ValueError as error:
-        raise ConfigError(locate(()), f"OPENAI_BASE_URL: {error}", fix="Correct it.") from None
+        raise ConfigError(locate(home), f"OPENAI_BASE_URL: {error}", fix="Correct it.") from None
     for alias, entries in settings.models.items():
         try:
             for entry in entries or [""]:
                 without_aliases.check(entry)
         except UnknownModel as error:
-            problems.error(locate(("models", alias)), error.fault, fix=error.fix)
+            problems.error(locate(home, ("models", alias)), error.fault, fix=error.fix)
 
 
-def locator(home: Home) -> Callable[[tuple[str, ...]], Location]:
-    """Makes a function that finds a key's line by searching, as tomllib keeps no positions."""
+def locate(home: Home, keys: tuple[str, ...] = ()) -> Location:
+    """Finds a key's line in mastra.toml by searching, as tomllib keeps no positions."""
+    start, path = None, home.root / SETTINGS
+    text = read_text(path) if path.exists() else ""
+    for key in keys:
+        pattern = re.compile(rf"^[^#\n]*?(?<![\w-])({re.escape(key)})[\"']?\s*[=.\]]", re.M)
+        if found := pattern.search(text, text.rfind("\n", 0, start or 0) + 1):
+            start = found.start(1)
+    return Location(path, None if start is None else text.count("\n", 0, start) + 1)
 
-    def locate(keys: tuple[str, ...]) -> Location:
-        start, path = None, home.root / SETTINGS
-        text = read_text(path) if path.exists() else ""
-        for key in keys:
-            pattern = re.compile(rf"^[^#\n]*?(?<![\w-])({re.escape(key)})[\"']?\s*[=.\]]", re.M)
-            if found := pattern.search(text, text.rfind("\n", 0, start or 0) + 1):
-                start = found.start(1)
-        return Location(path, None if start is None else text.count("\n", 0, start) + 1)
 
-    return locate
+def load_env(home: Home, problems: Problems) -> None:
+    """Adds the variables of .env to the environment, whose own values win."""
+    with problems.collect():
+        try:
+            for name, value in env_values(home).items():
+                os.environ.setdefault(name, value)
+        except UnicodeEncodeError:
+            message = "the locale's encoding cannot hold one of these values"
+            raise ConfigError(Location(home.root / ENV), message, fix="Set PYTHONUTF8=1.") from None
+
+
+def env_values(home: Home) -> dict[str, str]:
+    """Returns the variables of .env. Refuses a line that dotenv would pass over."""
+    if not (path := home.root / ENV).is_file():
+        return {}
+    import dotenv.main  # here, so that a project with no .env never loads it
+    import dotenv.parser
+
+    text = read_text(path)
+    for binding in dotenv.parser.parse_stream(io.StringIO(text)):
+        if binding.error:
+            location = Location(path, binding.original.line)
+            raise ConfigError(location, "cannot read this line", fix="Write it as NAME=value.")
+    values = dotenv.main.DotEnv(None, io.StringIO(text), override=False).dict()
+    return {name: value for name, value in values.items() if value is not None}

@@ -15,20 +15,16 @@ CANCEL_GRACE = 5.0
 
 async def await_on_asyncio(awaitable: Awaitable[Any]) -> Any:
     loop, token = _loop(), trio.lowlevel.current_trio_token()
-    outcomes: list[outcome.Outcome[Any]] = []
-    tasks: list[asyncio.Task[None]] = []
+    tasks: list[asyncio.Task[outcome.Outcome[Any]]] = []
     done = trio.Event()
-
-    async def run() -> None:
-        # Captured, since `SystemExit` in an asyncio task would end the loop for every tool.
-        outcomes.append(await outcome.acapture(lambda: awaitable))
 
     def report(_: object) -> None:
         with contextlib.suppress(trio.RunFinishedError):
             token.run_sync_soon(done.set)
 
     def start() -> None:
-        tasks.append(loop.create_task(run()))
+        # Captured, since `SystemExit` in an asyncio task would end the loop for every tool.
+        tasks.append(loop.create_task(outcome.acapture(lambda: awaitable)))
         tasks[0].add_done_callback(report)
 
     loop.call_soon_threadsafe(start)
@@ -39,7 +35,7 @@ async def await_on_asyncio(awaitable: Awaitable[Any]) -> Any:
         with trio.move_on_after(CANCEL_GRACE, shield=True):
             await done.wait()
         raise
-    return outcomes[0].unwrap()
+    return tasks[0].result().unwrap()
 
 
 @functools.cache

@@ -7,12 +7,14 @@ import inspect
 import math
 import re
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, Literal, overload
 
 import attrs
 import msgspec
+from attrs.validators import in_, instance_of
 
 from mastrad.core.context import RunContext
 from mastrad.core.messages import ToolSpec
@@ -35,11 +37,9 @@ def _check_rule(_: object, __: object, rule: object) -> None:
 @attrs.frozen
 class ToolOptions:
     require_approval: bool | Callable[..., Any] = attrs.field(default=False, validator=_check_rule)
-    idempotent: bool = attrs.field(default=False, validator=attrs.validators.instance_of(bool))
+    idempotent: bool = attrs.field(default=False, validator=instance_of(bool))
     timeout: float = attrs.field(default=DEFAULT_TIMEOUT, validator=positive)
-    backend: Backend = attrs.field(
-        default="trio", validator=attrs.validators.in_(typing.get_args(Backend))
-    )
+    backend: Backend = attrs.field(default="trio", validator=in_(typing.get_args(Backend)))
 
 
 @overload
@@ -75,11 +75,8 @@ class Tool:
 
 def check_name(name: object, location: Location) -> None:
     if not isinstance(name, str) or not SAFE_NAME.fullmatch(name):
-        raise ConfigError(
-            location,
-            f"providers refuse {name!r} as a tool's name",
-            fix="Rename it: up to 64 ASCII letters, digits, `_` and `-`, starting with a letter.",
-        )
+        fix = "Rename it: up to 64 ASCII letters, digits, `_` and `-`, starting with a letter."
+        raise ConfigError(location, f"providers refuse {name!r} as a tool's name", fix=fix)
 
 
 def location_of(function: object, fallback: Location) -> Location:
@@ -93,9 +90,8 @@ def make_tool(name: str, function: object, owner: Location, problems: Problems) 
     check_name(name, location)
     inner = _innermost(function)
     if not callable(function) or not inspect.isroutine(inner):
-        raise ConfigError(
-            location, f"tool {name!r} is a {type(function).__name__}", fix="Make it a function."
-        )
+        message = f"tool {name!r} is a {type(function).__name__}"
+        raise ConfigError(location, message, fix="Make it a function.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         fix = "Return the result, and report progress with `RunContext.emit`."
         raise ConfigError(location, f"tool {name!r} is a generator", fix=fix)
@@ -108,13 +104,15 @@ def make_tool(name: str, function: object, owner: Location, problems: Problems) 
     try:
         fields, contexts = _read_signature(function, location, problems)
         arguments = Schema.of(msgspec.defstruct("Arguments", fields, kw_only=True))
-    except (ValueError, TypeError, NameError, AttributeError, SyntaxError) as error:
-        raise ConfigError(
-            location,
-            f"the parameters of tool {name!r} have no JSON Schema: {error}",
-            fix="Use JSON types, enums, literals, dataclasses, attrs classes or pydantic models, "
-            "defined at the top level of a module.",
-        ) from None
+    except ConfigError:
+        raise
+    except Exception as error:  # annotations are evaluated only now, and may raise anything
+        fix = (
+            "Use JSON types, enums, literals, dataclasses, attrs classes or pydantic models, "
+            "defined or imported at the top level of a module, and not under `TYPE_CHECKING`."
+        )
+        message = f"the parameters of tool {name!r} have no JSON Schema: {error}"
+        raise ConfigError(location, message, fix=fix) from None
     for parameter, schema in arguments.schema["properties"].items():
         if note := notes.get(parameter):
             schema["description"] = note
@@ -129,13 +127,12 @@ def _adapt_rule(
     rule: Callable[..., Any], names: Collection[str], location: Location
 ) -> Callable[[dict[str, Any]], Any]:
     """Adapts an approval rule, which takes some arguments by name or else all in one dict."""
-    parameters = inspect.signature(rule).parameters
+    parameters = inspect.signature(rule, annotation_format=Format.FORWARDREF).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     named = [name for name, each in parameters.items() if each.kind is not each.VAR_KEYWORD]
     if all(name in names for name in named):
-        return lambda arguments: rule(
-            **{name: arguments[name] for name in (names if takes_all else named)}
-        )
+        wanted = names if takes_all else named
+        return lambda arguments: rule(**{name: arguments[name] for name in wanted})
     # The name must say so, or a misspelt parameter would get the dict and skip the approval.
     if len(parameters) == 1 and _ALL_ARGUMENTS.fullmatch(next(iter(parameters))):
         return rule
@@ -171,9 +168,8 @@ def _read_signature(
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             fix = "Give each argument a name of its own: the model passes them by name."
-            raise ConfigError(
-                location, f"parameter `{parameter}` cannot be passed by name", fix=fix
-            )
+            message = f"parameter `{parameter}` cannot be passed by name"
+            raise ConfigError(location, message, fix=fix)
         if name in bound:
             continue
         if name not in hints:

@@ -43,10 +43,8 @@ class ThreadPool:
 
     async def run(self, call: Callable[[], Any]) -> Any:
         if self.abandoned >= MAX_ABANDONED:
-            raise UserCodeError(
-                f"it did not run: {MAX_ABANDONED} earlier calls are stuck in their threads. "
-                "Give them timeouts of their own, and restart."
-            )
+            message = f"it did not run: {MAX_ABANDONED} earlier calls are stuck in their threads."
+            raise UserCodeError(f"{message} Give them timeouts of their own, and restart.")
         async with self._slots:
             (value,) = await trio.to_thread.run_sync(
                 lambda: [call()],  # boxed, since trio refuses a coroutine from a thread
@@ -80,10 +78,8 @@ async def invoke(call: Callable[[], Any], threads: ThreadPool, backend: Backend 
         await trio.lowlevel.checkpoint_if_cancelled()
         message = describe(error)
         if backend == "trio" and needs_asyncio(message):
-            message = (
-                "this function uses asyncio, but mastrad runs it on trio. "
-                'If it is a tool, mark it with @tool(backend="asyncio").'
-            )
+            fix = 'If it is a tool, mark it with @tool(backend="asyncio").'
+            message = f"this function uses asyncio, but mastrad runs it on trio. {fix}"
         log.debug("a user's function raised", exc_info=error)
         raise UserCodeError(message) from error
 
@@ -101,9 +97,8 @@ def plain(value: object, attached: list[Part] | None = None) -> Any:
         check_json(data)
         packed = pack(data)
     except Exception as error:  # a cycle, an odd key, or a `__str__` that raises
-        raise UserCodeError(
-            f"the tool ran, but its result is not JSON: {describe(error)}"
-        ) from None
+        message = f"the tool ran, but its result is not JSON: {describe(error)}"
+        raise UserCodeError(message) from None
     if attached and (fault := too_much(attached)):
         raise UserCodeError(f"the tool ran, but {fault}")
     data = unpack(packed)

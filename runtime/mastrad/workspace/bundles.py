@@ -74,6 +74,14 @@ class Bundles:
     by_name: Mapping[str, Bundle]
 
 
+@attrs.frozen
+class ReadOnlyMount:
+    """A folder on this machine that a sandbox's commands can read, at `mount_point`."""
+
+    path: Path
+    mount_point: str
+
+
 def folder_for(name: str) -> str:
     """Returns `name` if it is safe in a path and in a command, and else a unique substitute."""
     safe = re.sub(r"^-|[^a-z0-9_-]", "_", name.lower())[:64]

@@ -13,7 +13,7 @@ from mastrad.core.convert import Fault, Invalid, parse
 from mastrad.core.errors import describe, require_extra
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.core.schema import Schema
-from mastrad.workspace import config
+from mastrad.workspace import config, providers
 from mastrad.workspace.bundles import Bundles, Seeds, find_seeds
 from mastrad.workspace.definition import (
     EditorSettings,
@@ -22,13 +22,7 @@ from mastrad.workspace.definition import (
     WorkspaceRef,
     WorkspaceSpec,
 )
-from mastrad.workspace.providers import (
-    Config,
-    FilesystemProvider,
-    MastraEditor,
-    Provider,
-    SandboxProvider,
-)
+from mastrad.workspace.providers import FilesystemProvider, MastraEditor, Provider, SandboxProvider
 
 Locate = Callable[[tuple[str, ...]], Location]
 
@@ -48,12 +42,12 @@ def closed_schema(*required: str, **properties: Any) -> dict[str, Any]:
     return {"type": "object", "properties": properties, **closed}
 
 
-def _lazy(factory: str) -> Callable[[Config], Any]:
+def _lazy(factory: str) -> Callable[[providers.Config], Any]:
     """Wraps a built-in provider's factory, so that its module is imported only at first use."""
     return lambda config: pkgutil.resolve_name(f"mastrad.workspace.{factory}")(config)
 
 
-def _fsspec_filesystem(config: Config) -> Any:
+def _fsspec_filesystem(config: providers.Config) -> Any:
     if config.temporary:
         return LOCAL_FILESYSTEM.create_filesystem(config)
     require_extra("fsspec", "fsspec", "The `fsspec` filesystem")
@@ -189,13 +183,13 @@ def load_catalog(
         editor = MastraEditor()
 
     def collect[P: Provider](cls: type[P], table: str, *built_in: P) -> dict[str, P]:
-        providers = list(built_in)
+        found = list(built_in)
         for name in getattr(settings, table):
             with problems.collect():
-                providers.append(_import_provider(cls, name, locate(("editor", table))))
+                found.append(_import_provider(cls, name, locate(("editor", table))))
         with problems.collect():
-            providers.extend(_given_providers(cls, getattr(editor, table), editor_location))
-        return {provider.id: provider for provider in providers}
+            found.extend(_given_providers(cls, getattr(editor, table), editor_location))
+        return {provider.id: provider for provider in found}
 
     sandboxes = collect(SandboxProvider, "sandboxes", LOCAL_SANDBOX)
     filesystems = collect(FilesystemProvider, "filesystems", LOCAL_FILESYSTEM, FSSPEC_FILESYSTEM)

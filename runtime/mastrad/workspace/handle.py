@@ -13,21 +13,13 @@ import attrs
 from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
 from mastrad.tools.definition import Tool
-from mastrad.workspace.actor import Process, SandboxActor
+from mastrad.workspace import providers
+from mastrad.workspace.actor import SEED_RECORD, SKILLS_FOLDER, Process, SandboxActor
 from mastrad.workspace.bundles import Bundles, Seeds
-from mastrad.workspace.catalog import ResolvedWorkspace
-from mastrad.workspace.copying import SEED_RECORD, SKILLS_FOLDER
 from mastrad.workspace.definition import WorkspaceSpec
-from mastrad.workspace.live import FILE_TIMEOUT, Command, RequestError
-from mastrad.workspace.providers import (
-    DEFAULT_TIMEOUT,
-    MAX_FILE,
-    CommandResult,
-    Entry,
-    Filesystem,
-    OnOutput,
-    SandboxGone,
-)
+from mastrad.workspace.live import FILE_TIMEOUT, RequestError
+from mastrad.workspace.output import Command
+from mastrad.workspace.providers import MAX_FILE, CommandResult, Entry, Filesystem, OnOutput
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +55,8 @@ class Reads:
 
 @attrs.define
 class WorkspaceHandle:
-    _workspace: ResolvedWorkspace
+    _id: str
+    spec: WorkspaceSpec
     _in_sandbox: Callable[[Callable[[SandboxActor], Awaitable[Any]]], Awaitable[Any]]
     _seeds: Seeds | None
     _reads: Reads
@@ -71,12 +64,8 @@ class WorkspaceHandle:
     """The config expects isolation, and this machine has none."""
     bundles: Bundles | None
     """What commands may read, beside the workspace's own files."""
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, Tool] = attrs.Factory(dict)
     _notice: str = ""
-
-    @property
-    def spec(self) -> WorkspaceSpec:
-        return self._workspace.spec
 
     def take_notice(self) -> str:
         """Says, once, that the sandbox has been replaced."""
@@ -87,7 +76,7 @@ class WorkspaceHandle:
         self,
         command: str,
         *,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = providers.DEFAULT_TIMEOUT,
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         on_output: OnOutput = lambda text: None,
@@ -177,7 +166,7 @@ class WorkspaceHandle:
         self, command: Command, approved: bool, run: Callable[[SandboxActor, Command], Awaitable[T]]
     ) -> T:
         if not self.spec.sandbox:
-            message = f"workspace {self._workspace.id!r} has only files. Give it a `sandbox`."
+            message = f"workspace {self._id!r} has only files. Give it a `sandbox`."
             raise MastradError("no_sandbox", message)
         if not 0 < command.timeout <= MAX_TIMEOUT:
             message = f"timeout is in seconds: more than 0, and up to {MAX_TIMEOUT:g}."
@@ -194,7 +183,7 @@ class WorkspaceHandle:
             try:
                 if self.bundles:
                     await actor.skills.sync(self.bundles)
-            except SandboxGone:
+            except providers.SandboxGone:
                 raise
             except MastradError as error:  # not raised, or no command could run to fix the cause
                 log.warning("%s", error)

@@ -16,17 +16,7 @@ from mastrad.tools.invoke import ThreadPool, invoke
 from mastrad.workspace import config
 from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.definition import Source
-from mastrad.workspace.output import MAX_OUTPUT, clip, command_result
-from mastrad.workspace.providers import (
-    CommandResult,
-    Config,
-    EnvVars,
-    Filesystem,
-    OnOutput,
-    Provider,
-    Sandbox,
-    SandboxGone,
-)
+from mastrad.workspace.providers import Config, Filesystem, Provider, Sandbox, SandboxGone
 from mastrad.workspace.shell_files import ShellFilesystem
 
 log = logging.getLogger(__name__)
@@ -38,15 +28,6 @@ FILE_TIMEOUT = 120.0
 
 class RequestError(MastradError):
     """A mistake in one request, as opposed to a failure of the sandbox."""
-
-
-@attrs.frozen
-class Command:
-    text: str
-    timeout: float
-    cwd: str | None = None
-    env: EnvVars = attrs.field(factory=dict, repr=False)
-    on_output: OnOutput = lambda text: None
 
 
 @attrs.define
@@ -72,17 +53,6 @@ class LiveWorkspace:
             if isinstance(error, RequestError):
                 raise
         raise MastradError("sandbox_failed", f"{self.subject} failed to {action}: {cause}")
-
-    async def execute(self, command: Command) -> CommandResult:
-        """Runs a command in the sandbox, and checks and bounds what that returns."""
-        assert self.sandbox
-        options = attrs.asdict(command, recurse=False)
-        match await self.sandbox.execute(options.pop("text"), **options):
-            case CommandResult(stdout=str(stdout), stderr=str(stderr)) as result:
-                code = None if result.timed_out else result.exit_code
-                limit = MAX_OUTPUT + 100  # room for the provider's own notice
-                return command_result(code, clip(stdout, limit), clip(stderr, limit))
-        raise TypeError("`execute` must return a CommandResult whose output is text")
 
     def scrub(self, text: str) -> str:
         return scrub(text, dict.fromkeys(self.secrets, config.MASK))

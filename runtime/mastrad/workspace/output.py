@@ -1,17 +1,51 @@
-"""Bounds the size of a command's output, and of the text that a model is shown."""
+"""Runs a command for its output, and bounds the size of that and of what a model is shown."""
 
 import codecs
 import collections
 from typing import Annotated
 
+import attrs
 import msgspec
 
-from mastrad.workspace.providers import TIMED_OUT, CommandResult, OnOutput
+from mastrad.workspace.providers import TIMED_OUT, CommandResult, EnvVars, OnOutput, Sandbox
 
 MAX_OUTPUT = 2**19  # characters kept of each stream
 MAX_RESULT = 16_000  # characters that a model is shown at once: about 4,000 tokens
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+
+
+@attrs.frozen
+class Command:
+    text: str
+    timeout: float
+    cwd: str | None = None
+    env: EnvVars = attrs.field(factory=dict, repr=False)
+    on_output: OnOutput = lambda text: None
+
+    async def run(self, sandbox: Sandbox | None) -> CommandResult:
+        """Runs it, and checks and bounds what the provider returns."""
+        assert sandbox
+        result = await sandbox.execute(
+            self.text, timeout=self.timeout, cwd=self.cwd, env=self.env, on_output=self.on_output
+        )
+        match result:
+            case CommandResult(stdout=str(stdout), stderr=str(stderr)):
+                code = None if result.timed_out else result.exit_code
+                limit = MAX_OUTPUT + 100  # room for the provider's own notice
+                return command_result(code, clip(stdout, limit), clip(stderr, limit))
+        raise TypeError("`execute` must return a CommandResult whose output is text")
+
+
+def command_result(code: int | None, stdout: str, stderr: str) -> CommandResult:
+    """Makes the result of a command that exited with `code`, or with `None` timed out."""
+    exit_code = TIMED_OUT if code is None else code
+    return CommandResult(exit_code=exit_code, stdout=stdout, stderr=stderr, timed_out=code is None)
+
+
+def status_line(result: CommandResult, timeout: float) -> str:
+    late = f"Timed out after {timeout:g} s. " if result.timed_out else ""
+    return f"{late}Exit code: {result.exit_code}"
 
 
 class Capture:
@@ -48,12 +82,6 @@ class Capture:
         dropped = self._dropped + extra
         gap = f"\n[{dropped} characters were dropped{advice}]\n" if dropped else ""
         return "".join(self._head) + gap + "".join(self._tail)[extra:]
-
-
-def command_result(code: int | None, stdout: str, stderr: str) -> CommandResult:
-    """Makes the result of a command that exited with `code`, or with `None` timed out."""
-    exit_code = TIMED_OUT if code is None else code
-    return CommandResult(exit_code=exit_code, stdout=stdout, stderr=stderr, timed_out=code is None)
 
 
 def clip(text: str, limit: int, advice: str = "") -> str:

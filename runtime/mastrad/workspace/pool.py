@@ -32,11 +32,10 @@ class SandboxPool:
         spec, unisolated = workspace.spec, await _lacks_isolation(workspace)
         use = functools.partial(self._use, name, workspace, config)
         seeds, reads = None if spec.read_only else binding.seeds, Reads(self._reads, name, reader)
-        # A client has no use for tools, which take a while to make.
-        tools = (
-            tools_for(spec.tools, bool(spec.sandbox), spec.read_only, unisolated) if reader else {}
-        )
-        return WorkspaceHandle(workspace, use, seeds, reads, unisolated, binding.bundles, tools)
+        handle = WorkspaceHandle(workspace.id, spec, use, seeds, reads, unisolated, binding.bundles)
+        if reader:  # a client has no use for tools, which take a while to make
+            handle.tools = tools_for(spec.tools, bool(spec.sandbox), spec.read_only, unisolated)
+        return handle
 
     def live(self, id: str) -> int:
         return sum(actor.workspace.id == id for actor in self.actors.live)

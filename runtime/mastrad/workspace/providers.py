@@ -44,14 +44,6 @@ class Sandbox(Protocol):
 
 
 @attrs.frozen
-class ReadOnlyMount:
-    """A folder on this machine that a sandbox's commands can read, at `mount_point`."""
-
-    path: Path
-    mount_point: str
-
-
-@attrs.frozen
 class Entry:
     name: str
     type: Literal["file", "directory", "link", "other"]

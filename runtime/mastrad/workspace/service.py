@@ -70,12 +70,9 @@ class Workspaces:
         else:
             tenant = _tenant(spec.scope, resource, thread, run_id)
             folder = self._state / "workspaces" / _folder_name(resolved.id) / (tenant or "shared")
+        private, read_only = (self.catalog.root, self._state), spec.read_only
         config = Config(
-            folder=folder,
-            tenant=tenant,
-            private=(self.catalog.root, self._state),
-            read_only=spec.read_only,
-            temporary=temporary,
+            folder=folder, tenant=tenant, private=private, read_only=read_only, temporary=temporary
         )
         name = name if tenant in ("", ANONYMOUS) else f"{name}/{tenant}"
         reader = "" if by_client else thread or run_id or ""

@@ -19,11 +19,11 @@ from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location, Problems
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
-from mastrad.workspace.actor import Process, status_line
+from mastrad.workspace.actor import Process
 from mastrad.workspace.definition import ToolRules
 from mastrad.workspace.handle import MAX_TIMEOUT, WorkspaceHandle
 from mastrad.workspace.live import RequestError
-from mastrad.workspace.output import MAX_RESULT, Positive, clip, lines_of, page
+from mastrad.workspace.output import MAX_RESULT, Positive, clip, lines_of, page, status_line
 from mastrad.workspace.providers import DEFAULT_TIMEOUT, MAX_FILE, Entry
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -369,8 +369,7 @@ def _tool(function: Callable[..., Awaitable[str]]) -> Tool:
         try:
             result = await function(ctx, **arguments)
         except MastradError as error:
-            message = ctx.workspace.take_notice() + error.message
-            raise MastradError(error.code, message) from None
+            raise MastradError(error.code, ctx.workspace.take_notice() + error.message) from None
         return f"{ctx.workspace.take_notice()}{result}"
 
     return make_tool(function.__name__, with_notice, Location(Path(__file__)), Problems())

@@ -1,17 +1,92 @@
-"""Reads an agent's folder."""
+"""Reads an agent's folder, and merges `config.py` with the files beside it by precedence."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
-from mastrad.agent.definition import Agent
-from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.agent.definition import Agent, tools_by_key
+from mastrad.core.problems import ConfigError, Location, Problem, Problems
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
-from mastrad.project.discovery.merge import Siblings, Source, merge
 from mastrad.project.text import read_text
+from mastrad.skills.definition import MANIFEST, Skill, skills_by_name
+
+
+@attrs.frozen
+class Source:
+    value: Any
+    file: Path
+
+
+@attrs.frozen
+class Siblings:
+    instructions_py: Source | None = None
+    instructions_md: Source | None = None
+    tools: Mapping[str, Source] = attrs.Factory(dict)
+    skills: Mapping[str, Source] = attrs.Factory(dict)
+    memory: Source | None = None
+    workspace: Source | None = None
+    seeds: Path | None = None
+    input_processors: Sequence[Source] = ()
+    output_processors: Sequence[Source] = ()
+    subagents: Mapping[str, Source] = attrs.Factory(dict)
+    scorers: Mapping[str, Source] = attrs.Factory(dict)
+
+
+def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
+    """Returns the whole agent, and a warning for each source that another one hides."""
+    warnings: list[Problem] = []
+
+    def own(value: object) -> Source | None:
+        return None if value is None else Source(value, config.location.file)
+
+    def first(what: str, *ranked: Source | None) -> Any:
+        present = [source for source in ranked if source]
+        for hidden in present[1:]:
+            message = f"{Location(present[0].file)} hides {what} in this file"
+            fix = "Keep one of the two."
+            warnings.append(Problem("warning", Location(hidden.file), message, fix))
+        return present[0].value if present else None
+
+    def union(what: str, given: object, found: Mapping[str, Source]) -> Any:
+        if callable(given):
+            return first(f"the {what}", own(given), *found.values())
+        if (keyed := tools_by_key(given)) is None:
+            return given  # of the wrong kind, which the check that follows will say
+        return {
+            key: first(f"the {what} {key!r}", own(keyed.get(key)), found.get(key))
+            for key in {**keyed, **found}
+        }
+
+    def joined(given: Any, found: Sequence[Source]) -> Any:
+        values = [each.value for each in found]
+        return [*given, *values] if isinstance(given, list | tuple) else given
+
+    def skills(given: Any) -> Any:
+        if callable(given):
+            return union("skill", given, files.skills)
+        named = skills_by_name(given)
+        return given if named is None else list(union("skill", named, files.skills).values())
+
+    prompt, prompt_files = own(config.instructions), (files.instructions_py, files.instructions_md)
+    ranked = (prompt, *prompt_files) if callable(config.instructions) else (*prompt_files, prompt)
+    agent = attrs.evolve(
+        config,
+        instructions=first("the instructions", *ranked),
+        tools=union("tool", config.tools, files.tools),
+        skills=skills(config.skills),
+        memory=first("the memory", own(config.memory), files.memory),
+        workspace=first("the workspace", own(config.workspace), files.workspace),
+        input_processors=joined(config.input_processors, files.input_processors),
+        output_processors=joined(config.output_processors, files.output_processors),
+        seeds=config.seeds or files.seeds,
+        agents=union("sub-agent", config.agents, files.subagents),
+        scorers=union("scorer", config.scorers, files.scorers),
+    )
+    return agent, warnings
 
 
 @attrs.frozen
@@ -30,7 +105,7 @@ class AgentReader:
             instructions_py=self._source(folder.file("instructions.py"), self._export),
             instructions_md=self._source(folder.file("instructions.md"), read_text),
             tools=self._values(folder.folder("tools")),
-            skills=self._skills(folder.folder("skills")),
+            skills=self._skills(skills) if (skills := folder.folder("skills")) else {},
             memory=self._value(folder.file("memory.py")),
             workspace=self._value(folder.file("workspace.py")),
             seeds=seeds.path if (seeds := folder.folder("workspace")) else None,
@@ -43,9 +118,8 @@ class AgentReader:
         source = self._source(folder.file("config.py"), self._config)
         if source and source.value is _unreadable:
             # The other files are still checked, with no guess at what the broken config lacks.
-            placeholder = Agent(
-                _unreadable, description="?", instructions="?", location=Location(source.file)
-            )
+            at = Location(source.file)
+            placeholder = Agent(_unreadable, description="?", instructions="?", location=at)
             return merge(placeholder, siblings)[0]
         default = Agent(location=Location(folder.path / "config.py"))
         agent, warnings = merge(source.value if source else default, siblings)
@@ -55,14 +129,41 @@ class AgentReader:
 
     def _values(self, folder: Folder | None) -> dict[str, Source]:
         found = [self._value(path) for path in (folder.files(".py") if folder else ())]
-        return {tool.file.stem: tool for tool in found if tool}
+        return {each.file.stem: each for each in found if each}
 
-    def _skills(self, folder: Folder | None) -> dict[str, Source]:
-        if not folder:
-            return {}
-        from mastrad.project.discovery.skills import read_skills  # YAML is slow to import
+    def _skills(self, folder: Folder) -> dict[str, Source]:
+        skills: dict[str, Source] = {}
+        for source in self._skill_sources(folder):
+            if (first := skills.setdefault(str(name := source.value.name), source)) is not source:
+                message = f"{Location(first.file)} hides the skill {name!r} in this file"
+                self._problems.warn(Location(source.file), message, fix="Rename one of the two.")
+        return skills
 
-        return read_skills(folder, self._value, self._problems)
+    def _skill_sources(self, folder: Folder) -> Iterator[Source]:
+        problems, documents = self._problems, dict[Path, Path | None]()
+        for inner in folder.folders():
+            if manifest := inner.file(MANIFEST):
+                documents[manifest] = inner.path
+            else:
+                fix = "Add one, or start the folder's name with `_` if it is no skill."
+                problems.warn(Location(inner.path), "skipped, since it has no SKILL.md", fix=fix)
+        documents |= {path: None for path in folder.files(".md") if path.stem.lower() != "readme"}
+        for path, skill_folder in documents.items():
+            with problems.collect():
+                yield Source(_read_skill(path, skill_folder, problems), path)
+
+        for source in filter(None, map(self._value, folder.files(".py"))):
+            if isinstance(source.value, Skill):
+                yield source
+            else:
+                message = f"the skill is a {type(source.value).__name__}"
+                fix = "Write it as Skill(name, description, instructions)."
+                problems.error(Location(source.file), message, fix=fix)
+        for path in folder.files(""):
+            if path.suffix.lower() not in (".md", ".py") and path.stem.lower() != "license":
+                fix = "End its name with .md, or move it into a skill's folder."
+                message = "skipped, since it is neither Markdown nor Python"
+                problems.warn(Location(path), message, fix=fix)
 
     def _processors(self, folder: Folder | None, side: str) -> list[Source]:
         if not folder:
@@ -102,9 +203,8 @@ class AgentReader:
             message = f"`config` is a {type(config).__name__}"
             fix = "Write: config = agent_config(model=...)."
             raise ConfigError(Location(path), message, fix=fix)
-        if config.location.file == path:
-            return config
-        return attrs.evolve(config, location=Location(path))
+        is_here = config.location.file == path
+        return config if is_here else attrs.evolve(config, location=Location(path))
 
 
 def _by_number(name: str) -> str:
@@ -113,5 +213,30 @@ def _by_number(name: str) -> str:
 
 
 def _unreadable(context: object) -> str:
-    """Stands in for a value whose file is broken, so that one mistake makes one error."""
+    """Replaces a value whose file is broken, so that one mistake makes one error."""
     raise AssertionError("an agent with errors is never run")
+
+
+def _read_skill(path: Path, folder: Path | None, problems: Problems) -> Skill:
+    from mastrad.project.discovery.front_matter import read_front_matter  # YAML is slow to import
+
+    written, body = read_front_matter(path, needed=("name", "description"))
+    fields, location = {key.lower(): value for key, value in written.items()}, Location(path, 1)
+
+    def text(key: str) -> str:
+        if isinstance(value := fields.get(key), list | dict):
+            fix = "Write it on one line, in quotes."
+            raise ConfigError(location, f"the {key} reads as a {type(value).__name__}", fix=fix)
+        return "" if value is None else str(value).strip()
+
+    for key in written:
+        if " " in key:
+            fix = "If it goes on from the line above, indent it."
+            problems.warn(location, f"the line that starts with {key!r} is ignored", fix=fix)
+    default = folder.name if folder else path.stem
+    name = text("name") or default
+    if folder and name != default:
+        message = f"skill {name!r} is in a folder named {default!r}"
+        fix = "Give both the same name: other programs insist on it."
+        problems.warn(location, message, fix=fix)
+    return Skill(name, text("description"), body, folder=folder, location=location)

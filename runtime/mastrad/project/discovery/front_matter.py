@@ -4,6 +4,7 @@ People write sentences there, so each top-level entry is read by itself, and one
 refuse or cut short is taken as the text that it is. Values are JSON's: `no` and `12:30` are text.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Collection, Iterator
@@ -65,10 +66,8 @@ def _read_entry(entry: str) -> dict[str, Any]:
     if not sentence or _MEANT_AS_YAML.fullmatch(sentence[2]):
         return _read_yaml(entry)
     if not _CUT_SHORT.match(sentence[2]):
-        try:
+        with contextlib.suppress(yaml.YAMLError):
             return _read_yaml(f"{sentence[1]}: {sentence[2]}")
-        except yaml.YAMLError:
-            pass
     return {sentence[1]: " ".join(sentence[2].split())}
 
 
@@ -112,8 +111,6 @@ def _explain(error: Exception, entry: str, start: Location) -> ConfigError:
     mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
     offset = min(mark.line, entry.rstrip().count("\n")) if mark else 0
     cause = getattr(error, "problem", None) or str(error).partition("\n")[0]
-    return ConfigError(
-        Location(start.file, (start.line or 1) + offset),
-        f"cannot read the front matter: {cause}",
-        fix="Write each field once, as `key: value`, and close every quote and bracket.",
-    )
+    location = Location(start.file, (start.line or 1) + offset)
+    fix = "Write each field once, as `key: value`, and close every quote and bracket."
+    return ConfigError(location, f"cannot read the front matter: {cause}", fix=fix)

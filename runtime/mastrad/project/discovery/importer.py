@@ -39,18 +39,13 @@ class Importer:
         """Returns the file's variable `name`, or else its `default`."""
         if found := self.exports(path, name):
             return found[0]
-        names = vars(self.load(path))
-        own = [
-            key
-            for key, value in names.items()
-            if inspect.isfunction(value) and value.__module__ == names["__name__"]
-        ]
+        module = self.load(path)
+        functions = {key: value for key, value in vars(module).items() if inspect.isfunction(value)}
+        own = [key for key, value in functions.items() if value.__module__ == module.__name__]
         listed = f" (its functions: {', '.join(own)})" if own else ""
-        raise ConfigError(
-            Location(path),
-            f"the file defines neither `{name}` nor `default`{listed}",
-            fix=f"Define `{name}`. If the file is only a helper, start its name with `_`.",
-        )
+        message = f"the file defines neither `{name}` nor `default`{listed}"
+        fix = f"Define `{name}`. If the file is only a helper, start its name with `_`."
+        raise ConfigError(Location(path), message, fix=fix)
 
     def exports(self, path: Path, name: str) -> list[Any]:
         """Returns each value that could be the export, the likeliest first."""
@@ -76,16 +71,14 @@ class Importer:
         return module
 
     def explain(self, error: BaseException, path: Path) -> ConfigError:
-        locations = [
-            Location(Path(frame.f_code.co_filename), line)
-            for frame, line in traceback.walk_tb(error.__traceback__)
-        ]
+        frames = traceback.walk_tb(error.__traceback__)
+        locations = [Location(_file(frame), line) for frame, line in frames]
         message, fix = describe(error), "Correct the code: it runs when the project is loaded."
         match error:
             case ImportTimeout():
                 return error
             case ModuleNotFoundError(name=str(module)) if module in self.modules.blocked:
-                return self.modules.blocked[module].error
+                return self.modules.blocked[module]
             case SyntaxError(filename=str(file)):
                 locations.append(Location(Path(file), error.lineno))
                 message, fix = f"SyntaxError: {error.msg}", "Correct the syntax."
@@ -107,7 +100,7 @@ class Importer:
         return ConfigError(own[-1] if own else Location(path), message, fix=fix)
 
     def _run_with_timeout(self, run: Callable[[], object], path: Path, seconds: float) -> None:
-        thread = _ImportThread(run)
+        thread = _ImportThread(target=run, daemon=True)
         began = last_in_package = time.time()
         thread.start()
         while not thread.ends_within(0.05):
@@ -128,9 +121,10 @@ class Importer:
         fix = "Move slow work into a function or the lifespan, or raise [daemon] import_timeout."
         message = f"the import was still here after {now - began:.0f} s"
         error = self.modules.timed_out[location.file] = ImportTimeout(location, message, fix=fix)
+        error.thread = thread
         if not thread.stop():  # then it keeps the lock of each module but the one that `load` runs
             names = [f.f_globals["__name__"] for f in own if f.f_code.co_name == "<module>"]
-            self.modules.block(names[:-1], thread, error)
+            self.modules.block(names[:-1], error)
         raise error
 
     def _is_own(self, file: Path) -> bool:
@@ -140,15 +134,12 @@ class Importer:
 class _ImportThread(threading.Thread):
     """A thread that can be stopped whenever it runs Python code, by a trace function."""
 
-    def __init__(self, work: Callable[[], object]) -> None:
-        super().__init__(daemon=True)
-        self._work = work
-        self.error: BaseException | None = None
+    error: BaseException | None = None
 
     def run(self) -> None:
         sys.settrace(lambda *_: None)  # traces no line, but lets `stop` give frames a function
         try:
-            self._work()
+            super().run()
         except BaseException as error:
             self.error = error
 

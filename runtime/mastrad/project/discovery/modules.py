@@ -5,12 +5,13 @@ Cached bytecode is never read, since it misses an edit that keeps a file's size 
 
 import ast
 import contextlib
-import importlib.machinery
 import importlib.util
 import itertools
+import re
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
+from importlib import machinery
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -18,20 +19,59 @@ import attrs
 
 from mastrad.core.problems import ConfigError
 from mastrad.project.discovery.folders import is_own
-from mastrad.project.discovery.imports import imports_in
+
+_CATCHES = re.compile(r"\b(ImportError|ModuleNotFoundError)\b")
+_MAY_NOT_RUN = re.compile(r"\b(TYPE_CHECKING|__name__|sys\.(platform|version_info)|os\.name)\b")
 
 _projects = itertools.count()
 _by_root: dict[Path, Modules] = {}
 
 
-class ImportTimeout(ConfigError):
-    pass
-
-
 @attrs.frozen
-class _Blocked:
+class Import:
+    module: str | None
+    """With its leading dots. `None` if it is computed."""
+    line: int
+    optional: bool
+    """Whether the code is written to do without it."""
+    names: tuple[str, ...] = ()
+    """What is taken from the module, which may be more modules."""
+
+
+def imports_in(node: ast.AST, optional: bool = False) -> Iterator[Import]:
+    """Yields the imports in Python source, wherever in it they stand. It runs nothing."""
+    match node:
+        case ast.Import():
+            yield from (Import(alias.name, node.lineno, optional) for alias in node.names)
+        case ast.ImportFrom():
+            names = tuple(alias.name for alias in node.names)
+            yield Import("." * node.level + (node.module or ""), node.lineno, optional, names)
+        case ast.Call(
+            ast.Name("__import__" | "import_module") | ast.Attribute(attr="import_module"), args
+        ):
+            match args:
+                case [ast.Constant(str(module)), *_]:
+                    yield Import(module, node.lineno, optional)
+                case _:
+                    yield Import(None, node.lineno, optional)
+    optional = optional or _is_guard(node)
+    for child in ast.iter_child_nodes(node):
+        yield from imports_in(child, optional)
+
+
+def _is_guard(node: ast.AST) -> bool:
+    match node:
+        case ast.If():
+            return bool(_MAY_NOT_RUN.search(ast.unparse(node.test)))
+        case ast.Try():
+            return any(_CATCHES.search(ast.unparse(h.type)) for h in node.handlers if h.type)
+        case ast.With():
+            return any(_CATCHES.search(ast.unparse(item)) for item in node.items)
+    return False
+
+
+class ImportTimeout(ConfigError):
     thread: threading.Thread
-    error: ImportTimeout
 
 
 @attrs.frozen
@@ -48,7 +88,7 @@ class Modules:
         self.root, self.prefix = root, f"_mastrad_project_{next(_projects)}"
         self._on_search = on_search
         self._records: dict[str, _Record] = {}
-        self.blocked: dict[str, _Blocked] = {}
+        self.blocked: dict[str, ImportTimeout] = {}
         """Modules whose import lock is held by a thread that timed out and cannot be stopped."""
         self.timed_out: dict[Path, ImportTimeout] = {}
         """So that a module that hangs is waited for once, not by each file that imports it."""
@@ -70,31 +110,27 @@ class Modules:
         return f"{self._package(path.parent)}.{_escape(path.stem)}"
 
     def create(self, name: str, path: Path) -> ModuleType:
-        spec = importlib.util.spec_from_file_location(
-            name, path, loader=_SourceLoader(self, name, path)
-        )
+        loader = _SourceLoader(self, name, path)
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
         assert spec
         return importlib.util.module_from_spec(spec)
 
-    def files(self) -> list[Path]:
-        return [record.path for record in list(self._records.values())]
-
-    def imported_by(self, names: list[str]) -> set[Path]:
-        """Returns these modules' files, and those of all that they import, at any depth."""
+    def files_except(self, names: list[str]) -> set[Path]:
+        """Returns the modules' files, but for these and all that they import, at any depth."""
         seen, unseen = set(), list(names)
         while unseen:
             if (name := unseen.pop()) in self._records and name not in seen:
                 seen.add(name)
                 unseen += self._records[name].imports
-        return {self._records[name].path for name in seen}
+        kept = {self._records[name].path for name in seen}
+        return {record.path for record in list(self._records.values())} - kept
 
     def affected_by(self, changed: Collection[Path]) -> dict[str, Path]:
         """Returns the modules in these files, and all that import them, at any depth."""
         records = dict(self._records)
         affected: dict[str, Path] = {}
-        names = {
-            name for path in changed if path.suffix in (".py", "") for name in self._names(path)
-        }
+        sources = (path for path in changed if path.suffix in (".py", ""))
+        names = {name for path in sources for name in self._names(path)}
         names |= {name for name, record in records.items() if record.path in changed}
         while names:
             found = {name: records.pop(name).path for name in names if name in records}
@@ -115,18 +151,16 @@ class Modules:
         """
         affected = self.affected_by(changed)
         stale = {name for name, module in self._stale.items() if sys.modules.get(name) is module}
-        inside = tuple(
-            f"{name}." for name in affected
-        )  # folders with no __init__.py have no record
+        inside = tuple(f"{name}." for name in affected)  # a folder with no __init__ has no record
         names = {*affected, *stale, *(n for n in list(sys.modules) if n.startswith(inside))}
         self._unloaded = {name: module for name in names if (module := _unload(name))}
         before = dict(self._records)
         self.timed_out.clear()
-        for name, blocked in list(self.blocked.items()):
+        blocked, self.blocked = self.blocked, {}
+        for name, error in blocked.items():
             sys.modules.pop(name, None)
-            del self.blocked[name]
-            if blocked.thread.is_alive():
-                self.block([name], blocked.thread, blocked.error)
+            if error.thread.is_alive():
+                self.block([name], error)
         yield affected.values()
 
         self.unparsable = {path: e for path, e in self.unparsable.items() if path not in changed}
@@ -139,9 +173,9 @@ class Modules:
                 self._stale[name] = module
         sys.modules.update(self._stale)
 
-    def block(self, names: list[str], thread: threading.Thread, error: ImportTimeout) -> None:
-        """Makes imports of these modules fail at once, where they would wait for `thread`."""
-        self.blocked |= dict.fromkeys(names, _Blocked(thread, error))
+    def block(self, names: list[str], error: ImportTimeout) -> None:
+        """Makes imports of these modules fail at once, where they would wait for its thread."""
+        self.blocked |= dict.fromkeys(names, error)
         sys.modules.update(dict.fromkeys(names))  # type: ignore[arg-type]
 
     def roll_back(self) -> None:
@@ -182,7 +216,7 @@ class Modules:
         inside = folder != self.root
         name = f"{self._package(folder.parent)}.{_escape(folder.name)}" if inside else self.prefix
         if name not in sys.modules:
-            spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+            spec = machinery.ModuleSpec(name, None, is_package=True)
             spec.submodule_search_locations = [str(folder)]
             sys.modules[name] = importlib.util.module_from_spec(spec)
             self.search(folder)
@@ -214,7 +248,7 @@ def _unload(name: str) -> ModuleType | None:
     return module
 
 
-class _SourceLoader(importlib.machinery.SourceFileLoader):
+class _SourceLoader(machinery.SourceFileLoader):
     def __init__(self, modules: Modules, name: str, path: Path | str) -> None:
         super().__init__(name, str(path))
         self._modules = modules
@@ -223,17 +257,15 @@ class _SourceLoader(importlib.machinery.SourceFileLoader):
         return self._modules.compile(fullname, Path(self.path), self.get_data(self.path))
 
 
-class _Finder(importlib.machinery.FileFinder):
+class _Finder(machinery.FileFinder):
     def __init__(self, modules: Modules, folder: Path) -> None:
-        extensions = importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES
+        extensions = machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES
         sources = lambda name, path: _SourceLoader(modules, name, path), [".py"]
         super().__init__(str(folder), sources, extensions)  # type: ignore[arg-type]
 
-    def find_spec(
-        self, fullname: str, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
+    def find_spec(self, name: str, target: ModuleType | None = None) -> machinery.ModuleSpec | None:
         self.invalidate_caches()
-        return super().find_spec(fullname, target)
+        return super().find_spec(name, target)
 
 
 def _imports(tree: ast.AST, package: str) -> Iterator[str]:

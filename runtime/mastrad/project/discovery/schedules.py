@@ -52,12 +52,8 @@ class ScheduleFiles:
                     schedule = schedule.owned_by(owner)
                 with problems.collect():
                     if first := linked.get(schedule.id):
-                        message = (
-                            f"the id {first.id!r} is taken by the schedule in {first.location}"
-                        )
-                        raise ConfigError(
-                            schedule.location, message, fix="Rename one of the files."
-                        )
+                        fault = f"the id {first.id!r} is taken by the schedule in {first.location}"
+                        raise ConfigError(schedule.location, fault, fix="Rename one of the files.")
                     check_target(schedule, definitions)
                     linked[schedule.id] = schedule
         return linked

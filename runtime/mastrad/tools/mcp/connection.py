@@ -103,18 +103,14 @@ class Connection:
         ]
         return [text, *images] if images else text
 
-    @contextlib.asynccontextmanager
-    async def _connect(self) -> AsyncIterator[mcp.Client]:
+    def _connect(self) -> mcp.Client:
         async def on_message(message: object) -> None:
             if isinstance(message, types.ToolListChangedNotification):
                 self._check_wanted.set()
 
         transport = self._over_http() if self._settings.url else self._over_stdio()
         info = types.Implementation(name="mastrad", version=__version__)
-        async with mcp.Client(
-            transport, client_info=info, message_handler=on_message, cache=None
-        ) as client:
-            yield client
+        return mcp.Client(transport, client_info=info, message_handler=on_message, cache=None)
 
     @contextlib.asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
@@ -124,15 +120,10 @@ class Connection:
 
         settings, hooks = self._settings, {"response": [on_response]}
         headers = {name: _resolve(value) for name, value in settings.headers.items()}
-        limits = httpx2.Limits(max_connections=None)
-        async with (
-            httpx2.AsyncClient(
-                headers=headers, timeout=None, limits=limits, event_hooks=hooks
-            ) as http,
-            streamable_http_client(
-                _resolve(settings.url or ""), http_client=http, keep_open_on_network_error=True
-            ) as streams,
-        ):
+        url, limits = _resolve(settings.url or ""), httpx2.Limits(max_connections=None)
+        http = httpx2.AsyncClient(headers=headers, timeout=None, limits=limits, event_hooks=hooks)
+        transport = streamable_http_client(url, http_client=http, keep_open_on_network_error=True)
+        async with http, transport as streams:
             yield streams
 
     @contextlib.asynccontextmanager
@@ -140,14 +131,10 @@ class Connection:
         settings = self._settings
         # The SDK always adds some of our variables, which `env` takes away again.
         unwanted = set(DEFAULT_INHERITED_ENV_VARS).difference(INHERITED, settings.env)
+        unset = [f"-u{name}" for name in unwanted]
         server = mcp.StdioServerParameters(
             command="/usr/bin/env",
-            args=[
-                *(f"-u{name}" for name in unwanted),
-                "--",
-                settings.command or "",
-                *settings.args,
-            ],
+            args=[*unset, "--", settings.command or "", *settings.args],
             env={name: _resolve(value) for name, value in settings.env.items()},
             cwd=self._root / (settings.cwd or ""),
         )
@@ -187,9 +174,9 @@ class Connection:
             was_busy = self._calls  # if so, it may get only the check's last moment to answer in
             with trio.move_on_after(CHECK_TIMEOUT) as check:
                 await self._list_tools()
-            if check.cancelled_caught and (was_busy or self._calls):
-                continue  # new calls wait for the check, and these end by their timeout
             if check.cancelled_caught:
+                if was_busy or self._calls:
+                    continue  # new calls wait for the check, and these end by their timeout
                 raise MastradError("mcp_failed", "it has stopped answering")
             self._check_done.set()
             self._check_wanted, self._check_done = trio.Event(), trio.Event()

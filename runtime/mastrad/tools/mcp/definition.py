@@ -33,9 +33,8 @@ class ServerSettings:
             if getattr(self, key):
                 raise ValueError(f"`{key}` does not go with `{'url' if self.url else 'command'}`")
         if "=" in (self.command or ""):
-            raise ValueError(
-                "`command` cannot hold `=`: put variables in `env`, and words in `args`"
-            )
+            fix = "put variables in `env`, and words in `args`"
+            raise ValueError(f"`command` cannot hold `=`: {fix}")
         if isinstance(self.url, str) and not self.url.lower().startswith(("http://", "https://")):
             raise ValueError("`url` must start with http:// or https://")
         for key, value in self.values.items():

@@ -43,9 +43,7 @@ class _Server(LazyActor):
 
         require_sdk()
         # In a thread, since the SDK takes about a second to import.
-        module = await trio.to_thread.run_sync(
-            importlib.import_module, "mastrad.tools.mcp.connection"
-        )
+        module = await trio.to_thread.run_sync(importlib.import_module, f"{__package__}.connection")
         connection = module.Connection(self.id, self.settings, self.root)
         await connection.run(started)
 

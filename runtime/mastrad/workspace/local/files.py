@@ -9,7 +9,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Self
 
@@ -111,15 +111,10 @@ class LocalFilesystem:
     async def _at[T](
         self, path: str, work: Callable[[int, str], T], create: bool = False, follow: bool = True
     ) -> T:
-        def run() -> T:
-            with self._walk(path, create, follow) as (folder, name):
-                return work(folder, name)
+        return await trio.to_thread.run_sync(self._walk, path, work, create, follow)
 
-        return await trio.to_thread.run_sync(run)
-
-    @contextlib.contextmanager
-    def _walk(self, path: str, create: bool, follow: bool) -> Iterator[tuple[int, str]]:
-        """Yields the open folder that holds the path's last name, and that name."""
+    def _walk[T](self, path: str, work: Callable[[int, str], T], create: bool, follow: bool) -> T:
+        """Calls `work` with the open folder that holds the path's last name, and that name."""
         folders, names, links = [os.open(self.root, _FOLDER)], path.split("/")[::-1], 0
         try:
             while True:
@@ -136,13 +131,12 @@ class LocalFilesystem:
                         target = "../" * (len(folders) - 1) + self._from_root(target)
                     names += target.split("/")[::-1]
                 elif not names:
-                    break
+                    return work(folders[-1], name)
                 elif name != ".":
                     if create:
                         with contextlib.suppress(FileExistsError):
                             os.mkdir(name, dir_fd=folders[-1])
                     folders.append(os.open(name, _FOLDER, dir_fd=folders[-1]))
-            yield folders[-1], name
         finally:
             for folder in folders:
                 os.close(folder)

@@ -13,18 +13,12 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError
-from mastrad.workspace.local import isolation, seccomp
+from mastrad.workspace.bundles import ReadOnlyMount
+from mastrad.workspace.local import isolation
 from mastrad.workspace.local.files import LocalFilesystem
 from mastrad.workspace.local.folders import make_private, make_temporary, remove_tree
 from mastrad.workspace.output import Capture, command_result
-from mastrad.workspace.providers import (
-    CommandResult,
-    Config,
-    EnvVars,
-    OnOutput,
-    ReadOnlyMount,
-    SandboxGone,
-)
+from mastrad.workspace.providers import CommandResult, Config, EnvVars, OnOutput, SandboxGone
 
 SPARE_WORKERS = 4
 KILL_TIMEOUT = 3.0
@@ -65,10 +59,10 @@ class LocalSandbox:
         abi = isolation.landlock_abi() if kind == "landlock" else 0
         policy = {
             "max_processes": config["max_processes"],
-            "filter": kind != "none" and seccomp.make_filter(network=network, landlock_abi=abi),
-            "calls": kind != "none" and seccomp.numbers(),
+            "filter": kind != "none" and isolation.seccomp_filter(network=network, abi=abi),
+            "calls": kind != "none" and isolation.syscall_numbers(),
             "landlock_abi": abi,
-            "scoped": abi >= seccomp.SIGNAL_SCOPE_ABI,
+            "scoped": abi >= isolation.SIGNAL_SCOPE_ABI,
             "readable": [*map(str, visible), root, str(skills)],
             "writable": [temporary] if config.read_only else [temporary, root],
         }
