@@ -309,5 +309,5 @@ def test_a_project_imports_neither_the_editor_nor_schedules_until_it_uses_them(p
     config = "import mastrad\nconfig = mastrad.agent_config(model='fake/main')"
     root = project.write(agent(), {"agents/main/config.py": config}).root
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
-    unused = "api.editor", "api.schedules", "app.stored", "app.schedules.definition"
+    unused = "api.editor", "api.schedules", "project.stored", "project.discovery.schedules"
     assert {f"mastrad.{name}" for name in (*unused, "workspace.pool")}.isdisjoint(loaded)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from mastrad import Agent
-from mastrad.core.problems import Location
+from mastrad.core.problems import Location, Problems
 from mastrad.project.discovery.agents import Siblings, Source, merge
 
 PY, MD = Source("py", Path("instructions.py")), Source("md", Path("instructions.md"))
@@ -46,6 +46,8 @@ def dynamic(ctx): ...
     ],
 )
 def test_the_precedence_table(field, given, files, winner, hidden):
-    agent, warnings = merge(Agent(**{field: given}, location=Location(Path("config.py"))), files)
+    config = Agent(**{field: given}, location=Location(Path("config.py")))
+    agent = merge(config, files, problems := Problems())
+    warnings = problems.found
     assert getattr(agent, field) == winner
     assert [f"{each.message.split()[0]}>{each.location}" for each in warnings] == hidden

@@ -129,9 +129,20 @@ def test_what_a_partial_binds_is_hidden_from_the_model():
     assert list(make(functools.partial(query, key="k")).spec.parameters["properties"]) == ["text"]
 
 
+def test_an_approval_rule_loads_whatever_its_annotations_name():
+    def rule(amount: Missing, note: json.missing) -> Missing:  # noqa: F821
+        return amount > 5
+
+    @tool(require_approval=rule)
+    def pay(amount: int, note: str): ...
+
+    assert make(pay).options.require_approval({"amount": 6, "note": ""})
+
+
 def spread(*args: int): ...
 def opaque(problems: pytest.MonkeyPatch): ...
 def undefined(x: Missing): ...  # noqa: F821
+def failing(x: {}["key"]): ...
 def generator():
     yield
 
@@ -144,6 +155,7 @@ def generator():
         (spread, "t", "cannot be passed by name"),
         (opaque, "t", "MonkeyPatch has no JSON form"),
         (undefined, "t", "Missing"),
+        (failing, "t", "no JSON Schema: 'key'"),
         (generator, "t", "is a generator"),
         (tool(require_approval=lambda cmd: True)(lambda command: None), "t", "any of: command"),
         (42, "t", "Make it a function"),

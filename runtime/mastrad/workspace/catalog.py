@@ -13,18 +13,12 @@ from mastrad.core.convert import Fault, Invalid, parse
 from mastrad.core.errors import describe, require_extra
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.core.schema import Schema
-from mastrad.workspace import config, providers
+from mastrad.workspace import config, definition, providers
 from mastrad.workspace.bundles import Bundles, Seeds, find_seeds
-from mastrad.workspace.definition import (
-    EditorSettings,
-    Source,
-    Workspace,
-    WorkspaceRef,
-    WorkspaceSpec,
-)
+from mastrad.workspace.definition import EditorSettings, Workspace, WorkspaceRef, WorkspaceSpec
 from mastrad.workspace.providers import FilesystemProvider, MastraEditor, Provider, SandboxProvider
 
-Locate = Callable[[tuple[str, ...]], Location]
+Part = tuple[str, definition.Source, Provider | None]
 
 ENV_SCHEMA = {
     "type": "object",
@@ -129,7 +123,7 @@ class WorkspaceCatalog:
     def resolve(self, id: str, spec: WorkspaceSpec) -> ResolvedWorkspace:
         """Checks `spec` against its providers. Raises `Invalid`, with each fault."""
         if not spec.sandbox and not spec.filesystem:
-            spec = attrs.evolve(spec, sandbox=Source(LOCAL_SANDBOX.id))
+            spec = attrs.evolve(spec, sandbox=definition.Source(LOCAL_SANDBOX.id))
         if faults := list(self._faults(spec)):
             raise Invalid(faults)
         sandbox = self.sandboxes[spec.sandbox.provider] if spec.sandbox else None
@@ -143,7 +137,7 @@ class WorkspaceCatalog:
             raise Invalid([(("scope",), fault, 'If you mean that, set scope to "shared".')])
         return ResolvedWorkspace(id, spec, sandbox, filesystem)
 
-    def parts(self, spec: WorkspaceSpec) -> Iterator[tuple[str, Source, Provider | None]]:
+    def parts(self, spec: WorkspaceSpec) -> Iterator[Part]:
         """Yields the sandbox and the filesystem, each with its provider if that is registered."""
         for kind, table in _TABLES.items():
             if source := getattr(spec, kind):
@@ -173,7 +167,7 @@ def load_catalog(
     editor_location: Location,
     settings: EditorSettings,
     workspaces: Mapping[str, WorkspaceSpec],
-    locate: Locate,
+    locate: Callable[[tuple[str, ...]], Location],
     problems: Problems,
 ) -> WorkspaceCatalog:
     """Takes the built-in providers, then those of `[editor]`, then the `MastraEditor`'s."""
@@ -257,11 +251,9 @@ def bind(
     match Workspace() if workspace is None else workspace:
         case WorkspaceRef(id):
             if id not in catalog.stored:
-                problems.warn(
-                    location,
-                    f"mastra.toml has no workspace {id!r}, so it must be in the database",
-                    fix=f"Add [workspaces.{id}], or save it with `editor.workspaces.create`.",
-                )
+                message = f"mastra.toml has no workspace {id!r}, so it must be in the database"
+                fix = f"Add [workspaces.{id}], or save it with `editor.workspaces.create`."
+                problems.warn(location, message, fix=fix)
             binding, resolved = Binding(id, None, seeds), catalog.stored.get(id)
         case Workspace() as inline:
             try:

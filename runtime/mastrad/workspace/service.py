@@ -30,11 +30,9 @@ class Workspaces:
     def __init__(
         self, catalog: WorkspaceCatalog, state: Path, supervisor: Supervisor, store: WorkspaceStore
     ) -> None:
-        self.catalog, self._state = catalog, state
-        self._temporary = state / "temporary"
-        self.store = store
+        self.catalog, self.store, self._supervisor = catalog, store, supervisor
+        self._state, self._temporary = state, state / "temporary"
         self.saving = trio.Lock()
-        self._supervisor = supervisor
 
     @functools.cached_property
     def pool(self) -> SandboxPool:

@@ -8,7 +8,7 @@ import math
 import posixpath
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import attrs
 import msgspec
@@ -43,8 +43,7 @@ _UNREADABLE = ("file_not_found", "file_error", "path_refused")
 
 
 def _workspace(ctx: RunContext) -> WorkspaceHandle:
-    workspace: WorkspaceHandle = ctx.workspace
-    return workspace
+    return cast(WorkspaceHandle, ctx.workspace)
 
 
 async def read_file(
@@ -353,11 +352,9 @@ def tools_for(
     for function in (*_READING, *(() if read_only else _WRITING), *(_SHELL if has_shell else ())):
         if rules.flag(name := function.__name__, "enabled"):
             unsafe = lacks_isolation and function is execute_command
-            options = ToolOptions(
-                require_approval=unsafe or rules.flag(name, "require_approval"),
-                timeout=math.inf if function in _SHELL else ToolOptions().timeout,
-                idempotent=function in _READING,
-            )
+            approval = unsafe or rules.flag(name, "require_approval")
+            timeout = math.inf if function in _SHELL else ToolOptions().timeout
+            options = ToolOptions(approval, idempotent=function in _READING, timeout=timeout)
             tools[name] = attrs.evolve(_tool(function), options=options)
     return tools
 

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from mastrad.agent.definition import Agent, tools_by_key
-from mastrad.core.problems import ConfigError, Location, Problem, Problems
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.project.discovery.folders import Folder
 from mastrad.project.discovery.importer import Importer, export_name
 from mastrad.project.text import read_text
@@ -36,9 +36,8 @@ class Siblings:
     scorers: Mapping[str, Source] = attrs.Factory(dict)
 
 
-def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
-    """Returns the whole agent, and a warning for each source that another one hides."""
-    warnings: list[Problem] = []
+def merge(config: Agent, files: Siblings, problems: Problems) -> Agent:
+    """Returns the whole agent, and warns of each source that another one hides. It does no I/O."""
 
     def own(value: object) -> Source | None:
         return None if value is None else Source(value, config.location.file)
@@ -47,8 +46,7 @@ def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
         present = [source for source in ranked if source]
         for hidden in present[1:]:
             message = f"{Location(present[0].file)} hides {what} in this file"
-            fix = "Keep one of the two."
-            warnings.append(Problem("warning", Location(hidden.file), message, fix))
+            problems.warn(Location(hidden.file), message, fix="Keep one of the two.")
         return present[0].value if present else None
 
     def union(what: str, given: object, found: Mapping[str, Source]) -> Any:
@@ -73,7 +71,7 @@ def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
 
     prompt, prompt_files = own(config.instructions), (files.instructions_py, files.instructions_md)
     ranked = (prompt, *prompt_files) if callable(config.instructions) else (*prompt_files, prompt)
-    agent = attrs.evolve(
+    return attrs.evolve(
         config,
         instructions=first("the instructions", *ranked),
         tools=union("tool", config.tools, files.tools),
@@ -86,7 +84,6 @@ def merge(config: Agent, files: Siblings) -> tuple[Agent, list[Problem]]:
         agents=union("sub-agent", config.agents, files.subagents),
         scorers=union("scorer", config.scorers, files.scorers),
     )
-    return agent, warnings
 
 
 @attrs.frozen
@@ -120,12 +117,9 @@ class AgentReader:
             # The other files are still checked, with no guess at what the broken config lacks.
             at = Location(source.file)
             placeholder = Agent(_unreadable, description="?", instructions="?", location=at)
-            return merge(placeholder, siblings)[0]
+            return merge(placeholder, siblings, Problems())
         default = Agent(location=Location(folder.path / "config.py"))
-        agent, warnings = merge(source.value if source else default, siblings)
-        for warning in warnings:
-            self._problems.add(warning)
-        return agent
+        return merge(source.value if source else default, siblings, self._problems)
 
     def _values(self, folder: Folder | None) -> dict[str, Source]:
         found = [self._value(path) for path in (folder.files(".py") if folder else ())]

@@ -1,7 +1,7 @@
 """Reads the `schedules/` folders: the project's, and each agent's."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,16 @@ from mastrad.project.discovery.importer import Importer, export_name
 from mastrad.schedules.checks import check_schedule, check_target
 from mastrad.schedules.definition import Schedule, ScheduleSpec
 
-
-@attrs.frozen
-class _Found:
-    schedules: Mapping[Path, ScheduleSpec]
-    """By file. A file that is broken has its last good version."""
-    problems: Problems
+_ByFile = dict[Path, ScheduleSpec]
 
 
 @attrs.define
 class ScheduleFiles:
     _importer: Importer
-    _found: dict[Path, _Found] = attrs.Factory(dict)
+    _found: dict[Path, tuple[_ByFile, Problems]] = attrs.Factory(dict)
+    """By folder. A file that is broken has its last good version."""
 
-    def read(
-        self, root: Path, agents: Mapping[Path, str], touched: Collection[Path] | None
-    ) -> None:
+    def read(self, root: Path, agents: Mapping[Path, str], touched: Set[Path] | None) -> None:
         """Reads the `touched` folders, or all. `agents` has the id of each folder's agent."""
         self._found = {
             path: self._read_folder(path, owner)
@@ -45,9 +39,9 @@ class ScheduleFiles:
     ) -> dict[str, ScheduleSpec]:
         """Returns those that `definitions` can serve, by id. A broken agent has its old id."""
         linked: dict[str, ScheduleSpec] = {}
-        for path, found in self._found.items():
-            problems.include(found.problems)
-            for schedule in found.schedules.values():
+        for path, (schedules, found) in self._found.items():
+            problems.include(found)
+            for schedule in schedules.values():
                 if owner := agents.get(path):
                     schedule = schedule.owned_by(owner)
                 with problems.collect():
@@ -58,9 +52,9 @@ class ScheduleFiles:
                     linked[schedule.id] = schedule
         return linked
 
-    def _read_folder(self, path: Path, owner: str | None) -> _Found:
+    def _read_folder(self, path: Path, owner: str | None) -> tuple[_ByFile, Problems]:
         folder = Folder(path, problems := Problems())
-        old = self._found[path].schedules if path in self._found else {}
+        old, _ = self._found.get(path, ({}, None))
         schedules = {}
         for key, file in _files(folder.folder("schedules"), problems):
             if file in old:
@@ -73,7 +67,7 @@ class ScheduleFiles:
                 _report(invalid, file, problems)
         if owner:
             _refuse_in_subagents(folder, problems)
-        return _Found(schedules, problems)
+        return schedules, problems
 
     def _read_python(self, file: Path) -> dict[str, Any]:
         value = self._importer.export(file, name := export_name(file))

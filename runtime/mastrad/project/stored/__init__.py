@@ -66,19 +66,16 @@ class ToolCatalog:
     """
 
     def __init__(self, project: Project) -> None:
-        offers = {
-            name: Offer(name, tool.function, tool.spec.description)
-            for name, tool in project.base.tools.items()
-        }
+        own = project.base.tools.items()
+        self.offers = {id: Offer(id, tool.function, tool.spec.description) for id, tool in own}
         for agent in project.definitions.all_agents:
             if not callable(agent.tools):  # a function may be keeping them from some users
                 functions = tools_by_key(agent.definition.tools) or {}
                 for name in filter(functions.__contains__, agent.tools):
                     offer = Offer(name, functions[name], agent.tools[name].spec.description)
-                    offers[f"{agent.path}/{name}"] = offer
-        self.offers: Mapping[str, Offer] = offers
+                    self.offers[f"{agent.path}/{name}"] = offer
         self._by_name = collections.defaultdict[str, list[str]](list)
-        for id, offer in offers.items():
+        for id, offer in self.offers.items():
             self._by_name[offer.name].append(id)
 
     def choices(self) -> dict[str, Offer]:

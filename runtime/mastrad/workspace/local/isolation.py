@@ -142,9 +142,8 @@ def seccomp_filter(*, network: bool, abi: int) -> bytes:
         families = (socket.AF_INET, socket.AF_INET6) if network else ()
         rules["socket"] = _by_argument(0, families, _ALLOW, _DENY)
         # A datagram socket could be pointed at any address afterwards.
-        rules["socketpair"] = _by_argument(
-            1, (socket.SOCK_STREAM, socket.SOCK_SEQPACKET), _ALLOW, _DENY, mask=0xF
-        )
+        connected = socket.SOCK_STREAM, socket.SOCK_SEQPACKET
+        rules["socketpair"] = _by_argument(1, connected, _ALLOW, _DENY, mask=0xF)
     if abi:
         rules |= dict.fromkeys(_SHARED.split(), _op(_RETURN, _DENY))
         rules |= dict.fromkeys(_XATTR.split(), _op(_RETURN, _ERRNO | errno.ENOTSUP))
