@@ -142,7 +142,7 @@ def test_an_approval_rule_loads_whatever_its_annotations_name():
 def spread(*args: int): ...
 def opaque(problems: pytest.MonkeyPatch): ...
 def undefined(x: Missing): ...  # noqa: F821
-def failing(x: {}["key"]): ...
+def failing(x: [][0]): ...
 def generator():
     yield
 
@@ -155,7 +155,7 @@ def generator():
         (spread, "t", "cannot be passed by name"),
         (opaque, "t", "MonkeyPatch has no JSON form"),
         (undefined, "t", "Missing"),
-        (failing, "t", "no JSON Schema: 'key'"),
+        (failing, "t", "no JSON Schema: list index"),
         (generator, "t", "is a generator"),
         (tool(require_approval=lambda cmd: True)(lambda command: None), "t", "any of: command"),
         (42, "t", "Make it a function"),

@@ -65,7 +65,7 @@ def _remove_stale_socket(path: Path) -> None:
 class Connection(Protocol):
     @property
     def busy(self) -> bool:
-        """Whether its client still waits for something."""
+        """Whether its client still waits for a response."""
 
     async def serve(self) -> None: ...
 

@@ -111,7 +111,7 @@ def make_tool(name: str, function: object, owner: Location, problems: Problems) 
             "Use JSON types, enums, literals, dataclasses, attrs classes or pydantic models, "
             "defined or imported at the top level of a module, and not under `TYPE_CHECKING`."
         )
-        message = f"the parameters of tool {name!r} have no JSON Schema: {error}"
+        message = f"the signature of tool {name!r} has no JSON Schema: {error}"
         raise ConfigError(location, message, fix=fix) from None
     for parameter, schema in arguments.schema["properties"].items():
         if note := notes.get(parameter):

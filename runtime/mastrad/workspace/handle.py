@@ -68,7 +68,7 @@ class WorkspaceHandle:
     _notice: str = ""
 
     def take_notice(self) -> str:
-        """Says, once, that the sandbox has been replaced."""
+        """Returns, only once, the notice that the sandbox has been replaced."""
         notice, self._notice = self._notice, ""
         return notice
 
