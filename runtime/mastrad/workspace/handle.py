@@ -13,24 +13,15 @@ import attrs
 from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
 from mastrad.tools.definition import Tool
-from mastrad.workspace.actor import Command, Process, SandboxActor
+from mastrad.workspace import providers
+from mastrad.workspace.actor import SEED_RECORD, SKILLS_FOLDER, Process, SandboxActor
 from mastrad.workspace.bundles import Bundles, Seeds
-from mastrad.workspace.catalog import ResolvedWorkspace
-from mastrad.workspace.copying import SEED_RECORD, SKILLS_FOLDER
 from mastrad.workspace.definition import WorkspaceSpec
 from mastrad.workspace.live import FILE_TIMEOUT, RequestError
-from mastrad.workspace.providers import (
-    DEFAULT_TIMEOUT,
-    MAX_FILE,
-    CommandResult,
-    Entry,
-    Filesystem,
-    OnOutput,
-    SandboxGone,
-)
+from mastrad.workspace.output import Command
+from mastrad.workspace.providers import MAX_FILE, CommandResult, Entry, Filesystem, OnOutput
 
 log = logging.getLogger(__name__)
-
 
 MAX_TIMEOUT = 3600.0
 MAX_COMMAND = 100_000  # bytes; the kernel takes little more in one argument
@@ -64,7 +55,8 @@ class Reads:
 
 @attrs.define
 class WorkspaceHandle:
-    _workspace: ResolvedWorkspace
+    _id: str
+    spec: WorkspaceSpec
     _in_sandbox: Callable[[Callable[[SandboxActor], Awaitable[Any]]], Awaitable[Any]]
     _seeds: Seeds | None
     _reads: Reads
@@ -72,15 +64,11 @@ class WorkspaceHandle:
     """The config expects isolation, and this machine has none."""
     bundles: Bundles | None
     """What commands may read, beside the workspace's own files."""
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, Tool] = attrs.Factory(dict)
     _notice: str = ""
 
-    @property
-    def spec(self) -> WorkspaceSpec:
-        return self._workspace.spec
-
     def take_notice(self) -> str:
-        """Says, once, that the sandbox has been replaced."""
+        """Returns, only once, the notice that the sandbox has been replaced."""
         notice, self._notice = self._notice, ""
         return notice
 
@@ -88,19 +76,19 @@ class WorkspaceHandle:
         self,
         command: str,
         *,
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = providers.DEFAULT_TIMEOUT,
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         on_output: OnOutput = lambda text: None,
         approved: bool = False,
     ) -> CommandResult:
         """Runs a command. Where there is no isolation, a person must have `approved` it."""
-        request = Command(command, timeout, cwd, env or {})
-        return await self._run(request, approved, lambda actor, it: actor.execute(it, on_output))
+        request = Command(command, timeout, cwd, env or {}, on_output)
+        return await self._run(request, approved, SandboxActor.execute)
 
     async def spawn(self, command: str, timeout: float, cwd: str | None, approved: bool) -> str:
         """Starts a command in the background, and returns its id."""
-        return await self._run(Command(command, timeout, cwd, {}), approved, SandboxActor.spawn)
+        return await self._run(Command(command, timeout, cwd), approved, SandboxActor.spawn)
 
     async def locate(self, bundle: str) -> str:
         """Returns the folder in which commands find one of `bundles`."""
@@ -124,9 +112,7 @@ class WorkspaceHandle:
 
     async def write(self, path: str, content: str | bytes) -> None:
         data = content.encode() if isinstance(content, str) else content
-        await self._on_files(
-            path, lambda files, at: files.write(at, _check_size(data)), writes=True
-        )
+        await self._on_files(path, lambda files, at: files.write(at, _bounded(data)), writes=True)
 
     async def rewrite(
         self, path: str, change: Callable[[bytes | None], bytes], *, must_have_read: bool
@@ -139,7 +125,7 @@ class WorkspaceHandle:
                 old = await _read_whole(files, path)
             if must_have_read and old is not None:
                 self._reads.check(path, old)
-            await files.write(path, new := _check_size(change(old)))
+            await files.write(path, new := _bounded(change(old)))
             if must_have_read or old is None:
                 self._reads.note(path, new)
 
@@ -180,7 +166,7 @@ class WorkspaceHandle:
         self, command: Command, approved: bool, run: Callable[[SandboxActor, Command], Awaitable[T]]
     ) -> T:
         if not self.spec.sandbox:
-            message = f"workspace {self._workspace.id!r} has only files. Give it a `sandbox`."
+            message = f"workspace {self._id!r} has only files. Give it a `sandbox`."
             raise MastradError("no_sandbox", message)
         if not 0 < command.timeout <= MAX_TIMEOUT:
             message = f"timeout is in seconds: more than 0, and up to {MAX_TIMEOUT:g}."
@@ -197,7 +183,7 @@ class WorkspaceHandle:
             try:
                 if self.bundles:
                     await actor.skills.sync(self.bundles)
-            except SandboxGone:
+            except providers.SandboxGone:
                 raise
             except MastradError as error:  # not raised, or no command could run to fix the cause
                 log.warning("%s", error)
@@ -254,10 +240,10 @@ def _inside(actor: SandboxActor, path: str) -> str:
 
 
 async def _read_whole(files: Filesystem, path: str) -> bytes:
-    return _check_size(await files.read(path, MAX_FILE + 1))
+    return _bounded(await files.read(path, MAX_FILE + 1))
 
 
-def _check_size(data: bytes) -> bytes:
+def _bounded(data: bytes) -> bytes:
     if len(data) > MAX_FILE:
         raise OSError(errno.EFBIG, f"larger than {MAX_FILE >> 20} MiB. Use a command on it.")
     return data

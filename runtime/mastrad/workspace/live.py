@@ -21,7 +21,6 @@ from mastrad.workspace.shell_files import ShellFilesystem
 
 log = logging.getLogger(__name__)
 
-
 START_TIMEOUT = 30.0
 CLOSE_TIMEOUT = 5.0
 FILE_TIMEOUT = 120.0

@@ -8,11 +8,10 @@ from mastrad.actors.lazy import LazyPool
 from mastrad.actors.supervisor import Supervisor
 from mastrad.core.errors import MastradError
 from mastrad.workspace.actor import GONE, SandboxActor
-from mastrad.workspace.catalog import Binding, ResolvedWorkspace
+from mastrad.workspace.catalog import LOCAL_SANDBOX, Binding, ResolvedWorkspace
 from mastrad.workspace.handle import Reads, WorkspaceHandle
 from mastrad.workspace.local.isolation import best_isolation
 from mastrad.workspace.providers import Config, SandboxGone
-from mastrad.workspace.registry import LOCAL_SANDBOX
 from mastrad.workspace.tools import tools_for
 
 _FULL = "all {} sandboxes are busy. Try later, or raise editor.max_sandboxes."
@@ -33,11 +32,10 @@ class SandboxPool:
         spec, unisolated = workspace.spec, await _lacks_isolation(workspace)
         use = functools.partial(self._use, name, workspace, config)
         seeds, reads = None if spec.read_only else binding.seeds, Reads(self._reads, name, reader)
-        # A client has no use for tools, which take a while to make.
-        tools = (
-            tools_for(spec.tools, bool(spec.sandbox), spec.read_only, unisolated) if reader else {}
-        )
-        return WorkspaceHandle(workspace, use, seeds, reads, unisolated, binding.bundles, tools)
+        handle = WorkspaceHandle(workspace.id, spec, use, seeds, reads, unisolated, binding.bundles)
+        if reader:  # a client has no use for tools, which take a while to make
+            handle.tools = tools_for(spec.tools, bool(spec.sandbox), spec.read_only, unisolated)
+        return handle
 
     def live(self, id: str) -> int:
         return sum(actor.workspace.id == id for actor in self.actors.live)

@@ -9,6 +9,7 @@ import attrs
 
 from mastrad.core.errors import MastradError
 
+EnvVars = Mapping[str, str]
 OnOutput = Callable[[str], None]
 
 DEFAULT_TIMEOUT = 30.0
@@ -35,25 +36,11 @@ class Sandbox(Protocol):
     """A place to run commands. An optional `filesystem` attribute holds the files they see."""
 
     async def execute(
-        self,
-        command: str,
-        *,
-        timeout: float,
-        cwd: str | None,
-        env: Mapping[str, str],
-        on_output: OnOutput,
+        self, command: str, *, timeout: float, cwd: str | None, env: EnvVars, on_output: OnOutput
     ) -> CommandResult:
         """Runs a shell command, which ends at `timeout` or when this call is cancelled."""
 
     async def aclose(self) -> None: ...
-
-
-@attrs.frozen
-class ReadOnlyMount:
-    """A folder on this machine that a sandbox's commands can read, at `mount_point`."""
-
-    path: Path
-    mount_point: str
 
 
 @attrs.frozen

@@ -30,11 +30,9 @@ class Workspaces:
     def __init__(
         self, catalog: WorkspaceCatalog, state: Path, supervisor: Supervisor, store: WorkspaceStore
     ) -> None:
-        self.catalog, self._state = catalog, state
-        self._temporary = state / "temporary"
-        self.store = store
+        self.catalog, self.store, self._supervisor = catalog, store, supervisor
+        self._state, self._temporary = state, state / "temporary"
         self.saving = trio.Lock()
-        self._supervisor = supervisor
 
     @functools.cached_property
     def pool(self) -> SandboxPool:
@@ -70,12 +68,9 @@ class Workspaces:
         else:
             tenant = _tenant(spec.scope, resource, thread, run_id)
             folder = self._state / "workspaces" / _folder_name(resolved.id) / (tenant or "shared")
+        private, read_only = (self.catalog.root, self._state), spec.read_only
         config = Config(
-            folder=folder,
-            tenant=tenant,
-            private=(self.catalog.root, self._state),
-            read_only=spec.read_only,
-            temporary=temporary,
+            folder=folder, tenant=tenant, private=private, read_only=read_only, temporary=temporary
         )
         name = name if tenant in ("", ANONYMOUS) else f"{name}/{tenant}"
         reader = "" if by_client else thread or run_id or ""

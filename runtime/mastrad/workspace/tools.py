@@ -8,7 +8,7 @@ import math
 import posixpath
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import attrs
 import msgspec
@@ -19,11 +19,11 @@ from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location, Problems
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
-from mastrad.workspace.actor import Process, status_line
+from mastrad.workspace.actor import Process
 from mastrad.workspace.definition import ToolRules
 from mastrad.workspace.handle import MAX_TIMEOUT, WorkspaceHandle
 from mastrad.workspace.live import RequestError
-from mastrad.workspace.output import MAX_RESULT, Positive, clip, lines_of, page
+from mastrad.workspace.output import MAX_RESULT, Positive, clip, lines_of, page, status_line
 from mastrad.workspace.providers import DEFAULT_TIMEOUT, MAX_FILE, Entry
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -43,8 +43,7 @@ _UNREADABLE = ("file_not_found", "file_error", "path_refused")
 
 
 def _workspace(ctx: RunContext) -> WorkspaceHandle:
-    workspace: WorkspaceHandle = ctx.workspace
-    return workspace
+    return cast(WorkspaceHandle, ctx.workspace)
 
 
 async def read_file(
@@ -147,11 +146,8 @@ async def list_files(
     ignored = [*(await _gitignore(workspace) if respect_gitignore else ()), exclude]
     async for name, entry in _walk(workspace, path, max_depth, show_hidden, ignored):
         is_folder = entry.type == "directory"
-        if (
-            _glob_matches(name, pattern)
-            and name.endswith(extension)
-            and (is_folder or not dirs_only)
-        ):
+        is_named = _glob_matches(name, pattern) and name.endswith(extension)
+        if is_named and (is_folder or not dirs_only):
             found.append(name + "/" * is_folder)
             if (room := room - len(name) - 2) < 0:
                 found.append("[There are more. Narrow `path`, `pattern` or `max_depth`.]")
@@ -356,11 +352,9 @@ def tools_for(
     for function in (*_READING, *(() if read_only else _WRITING), *(_SHELL if has_shell else ())):
         if rules.flag(name := function.__name__, "enabled"):
             unsafe = lacks_isolation and function is execute_command
-            options = ToolOptions(
-                require_approval=unsafe or rules.flag(name, "require_approval"),
-                timeout=math.inf if function in _SHELL else ToolOptions().timeout,
-                idempotent=function in _READING,
-            )
+            approval = unsafe or rules.flag(name, "require_approval")
+            timeout = math.inf if function in _SHELL else ToolOptions().timeout
+            options = ToolOptions(approval, idempotent=function in _READING, timeout=timeout)
             tools[name] = attrs.evolve(_tool(function), options=options)
     return tools
 
@@ -372,8 +366,7 @@ def _tool(function: Callable[..., Awaitable[str]]) -> Tool:
         try:
             result = await function(ctx, **arguments)
         except MastradError as error:
-            message = ctx.workspace.take_notice() + error.message
-            raise MastradError(error.code, message) from None
+            raise MastradError(error.code, ctx.workspace.take_notice() + error.message) from None
         return f"{ctx.workspace.take_notice()}{result}"
 
     return make_tool(function.__name__, with_notice, Location(Path(__file__)), Problems())
