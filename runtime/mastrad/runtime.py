@@ -21,8 +21,7 @@ from mastrad.job.job import Executor, Job, JobRequest, job_actor
 from mastrad.models.catalog import Models
 from mastrad.net.http import Pool
 from mastrad.project.directory import Directory
-from mastrad.project.lifespan import open_lifespan
-from mastrad.project.project import Project
+from mastrad.project.project import Project, open_lifespan
 from mastrad.runs.manager import Runs
 from mastrad.runs.sweeper import Sweeper
 from mastrad.schedules.scheduler import Scheduler

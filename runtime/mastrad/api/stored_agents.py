@@ -13,10 +13,7 @@ from mastrad.core.convert import Invalid, JsonObject, converter, false_or, pack,
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
-from mastrad.project.stored.checks import Faults
-from mastrad.project.stored.link import join
-from mastrad.project.stored.tools import ToolCatalog
-from mastrad.project.stored.workspaces import check_confined
+from mastrad.project.stored import Faults, ToolCatalog, check_confined, join
 from mastrad.runs.signals import cancel_suspended
 from mastrad.runtime import Runtime
 from mastrad.store.agents import SavedAgent

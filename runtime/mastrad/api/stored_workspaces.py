@@ -9,8 +9,7 @@ from mastrad.core.convert import Invalid, JsonObject, converter, parse
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
-from mastrad.project.stored.checks import Faults
-from mastrad.project.stored.workspaces import check_confined, storable
+from mastrad.project.stored import Faults, check_confined, storable
 from mastrad.runtime import Runtime
 from mastrad.workspace import config
 from mastrad.workspace.catalog import check_id

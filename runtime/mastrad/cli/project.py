@@ -46,9 +46,7 @@ def _address(text: str | None) -> tuple[str, int] | None:
 
 
 def build(args: Namespace) -> int:
-    from mastrad.project.build.contents import gather
-    from mastrad.project.build.manifest import Manifest
-    from mastrad.project.build.output import write
+    from mastrad.project.build import Manifest, gather, write
 
     out, home, problems = args.out.resolve(), Home.find(args.project), Problems()
     if out.exists() and not out.is_dir():

@@ -1,1 +1,0 @@
-from mastrad.project.build import Manifest as Manifest

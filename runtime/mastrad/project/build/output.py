@@ -1,1 +1,0 @@
-from mastrad.project.build import write as write

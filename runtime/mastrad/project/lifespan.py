@@ -1,1 +1,0 @@
-from mastrad.project.project import open_lifespan as open_lifespan

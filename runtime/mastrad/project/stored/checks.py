@@ -1,1 +1,0 @@
-from mastrad.project.stored import Faults as Faults

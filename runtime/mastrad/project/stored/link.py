@@ -1,1 +1,0 @@
-from mastrad.project.stored import join as join

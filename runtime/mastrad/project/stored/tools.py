@@ -1,1 +1,0 @@
-from mastrad.project.stored import ToolCatalog as ToolCatalog
