@@ -72,7 +72,7 @@ async def open_project(project: StrPath | None = None, *, model: Model) -> Async
     with TemporaryDirectory() as state:
         base = attrs.evolve(found.base, home=Home(found.home.root, Path(state)))
         async with open_app(attrs.evolve(found, base=base)) as app:
-            app.runtime.models.stand_in = model
+            app.runtime.models.override = model
             yield app
 
 

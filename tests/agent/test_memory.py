@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mastrad import Agent, Mastra, MastradError, Memory
-from mastrad.agent.history import project as projection
 from mastrad.core.messages import Call, Message, Reply, ToolResult
+from mastrad.job.progress import project as projection
 from mastrad.models.openai_chat import _messages
 from mastrad.models.providers import WELL_KNOWN, Target
 from tests.support.provider import Gate, Refusal, call, calls, delta, says, unpaired

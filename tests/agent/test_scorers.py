@@ -39,7 +39,7 @@ def score(open_agent):
     async def scored(one, input="Hi", params=None, **fields):
         async with open_agent(scorers={"one": one}, **fields) as app:
             result = await app.run("main", input, **(params or {}))
-            assert not result.trouble
+            assert not result.problem
             (found,) = await settled(app, run_id=result.run_id)
             return found
 

@@ -311,6 +311,6 @@ def test_a_project_imports_neither_the_editor_nor_schedules_until_it_uses_them(p
     root = project.write(agent(), {"agents/main/config.py": config}).root
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
     unused = "api.stored_agents api.schedules project.stored schedules.cron workspace.pool"
-    unused += " memory.history scorers.run skills.checks workflow.steps processors.guard"
+    unused += " memory.history scorers.run skills.skillset workflow.steps processors.guard"
     for name in unused.split():
         assert importlib.util.find_spec(f"mastrad.{name}") and f"mastrad.{name}" not in loaded

@@ -23,7 +23,7 @@ from mastrad import MastradError
 from mastrad.core.home import Home
 from mastrad.store import archive
 from mastrad.store.backup import back_up, restore
-from mastrad.store.owners import Owners
+from mastrad.store.connection import Owners
 from tests.support.project import MASTRAD, Project, agent
 
 # Runs the command line, and sends itself a signal just before its nth call of the given kinds.

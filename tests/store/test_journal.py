@@ -8,8 +8,7 @@ import trio
 from mastrad import Agent, Mastra, MastradError, Memory
 from mastrad.core.messages import Message, Reply, ToolResult
 from mastrad.store import memory, runs
-from mastrad.store.connection import open_writer
-from mastrad.store.owners import Owners
+from mastrad.store.connection import Owners, open_writer
 from mastrad.store.schema import MIGRATIONS
 from tests.support.project import agent, eventually
 from tests.support.provider import call

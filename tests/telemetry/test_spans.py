@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from mastrad.core.events import Error, Finish, Retry, Start, StepStart, ToolCall
 from mastrad.core.messages import NO_USAGE, Message, Reply, ToolResult, Usage
-from mastrad.telemetry.spans import Fold
+from mastrad.telemetry.spans import SpanBuilder
 
 DONE, SUSPENDED = Finish("completed", "stop", NO_USAGE), Finish("suspended", None, NO_USAGE)
 PATHS = {"": "main", "c": "main/kid", "d": "main/kid/baby"}
@@ -12,7 +12,7 @@ PATHS = {"": "main", "c": "main/kid", "d": "main/kid/baby"}
 def fold(*entries):
     """An entry is the root's, unless it comes paired with a job. The nth happens at time n."""
     opened, closed = [], []
-    folding = Fold(opened.append, closed.append)
+    folding = SpanBuilder(opened.append, closed.append)
     for at, entry in enumerate(entries):
         job, entry = entry if isinstance(entry, tuple) else ("", entry)
         folding.add(job, PATHS[job], at, entry)

@@ -12,7 +12,6 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.agent.history import unknown_effect
 from mastrad.agent.spec import Subagent
 from mastrad.core.context import USER_THREAD, RunContext
 from mastrad.core.convert import Invalid, converter, parse_json
@@ -24,7 +23,8 @@ from mastrad.core.results import Approval
 from mastrad.core.secrets import redact
 from mastrad.job.delegation import delegate
 from mastrad.job.job import Job
-from mastrad.processors.inbound import screen_result
+from mastrad.job.progress import unknown_effect
+from mastrad.processors.screening import screen_result
 from mastrad.tools.definition import Tool
 from mastrad.tools.invoke import UserCodeError, invoke, plain
 

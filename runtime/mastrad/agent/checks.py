@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
@@ -16,8 +16,7 @@ from mastrad.core.problems import ConfigError, Location, Problems, signature_of
 from mastrad.job.run import WORKFLOW
 from mastrad.memory.definition import check_memory
 from mastrad.models.base import Model
-from mastrad.models.catalog import Catalog
-from mastrad.models.checks import check_models, check_usable
+from mastrad.models.catalog import Catalog, check_models, check_usable
 from mastrad.models.judge import Judge
 from mastrad.processors.checks import check_processors
 from mastrad.tools.definition import Tool, location_of, make_tool
@@ -56,8 +55,10 @@ def check_agent(
     location, catalog = agent.location, catalogs.models
     plain = _check_plain(agent, key, problems)
     model = _model(agent, catalog, problems)
-    instructions = _instructions(agent, problems)
-    tools = _tools(agent, problems)
+    if not callable(instructions := cast(Any, agent.instructions)):
+        with problems.collect():
+            check_instructions(instructions, location)
+    tools = agent.tools if callable(agent.tools) else make_tools(agent.tools, location, problems)
     for function in model, instructions, tools, agent.skills:
         if callable(function):
             _check_dynamic(function, location, problems)
@@ -161,21 +162,12 @@ def _model(
     return ()
 
 
-def _instructions(agent: Agent, problems: Problems) -> Any:
-    if not callable(agent.instructions):
-        with problems.collect():
-            check_instructions(agent.instructions, agent.location)
-    return agent.instructions
-
-
-def _tools(agent: Agent, problems: Problems) -> dict[str, Tool] | Function:
-    if callable(agent.tools):
-        return agent.tools
+def make_tools(functions: object, location: Location, problems: Problems) -> dict[str, Tool]:
     tools = {}
     with problems.collect():
-        for name, function in check_tools(agent.tools, agent.location).items():
+        for name, function in check_tools(functions, location).items():
             with problems.collect():
-                tools[name] = make_tool(name, function, agent.location, problems)
+                tools[name] = make_tool(name, function, location, problems)
     return tools
 
 

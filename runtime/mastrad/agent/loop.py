@@ -15,8 +15,7 @@ from mastrad.core.results import RunResult
 from mastrad.job.job import Job
 from mastrad.models import retry
 from mastrad.models.base import Emit, ModelError, Recovery
-from mastrad.processors.inbound import Tripped, screen_input, screen_request
-from mastrad.processors.outbound import Screen
+from mastrad.processors.screening import Screen, Tripped, screen_input, screen_request
 
 MAX_CORRECTIONS = 2
 

@@ -10,15 +10,15 @@ from mastrad import memory, skills
 from mastrad.agent import checks
 from mastrad.agent.calls import Toolbox
 from mastrad.agent.definition import Function
-from mastrad.agent.history import project
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Message
 from mastrad.core.problems import Location, Problems
 from mastrad.core.secrets import redact
 from mastrad.job.job import Job
+from mastrad.job.progress import project
 from mastrad.models.base import Model, ModelRequest
-from mastrad.models.checks import check_models
+from mastrad.models.catalog import check_models
 from mastrad.skills.definition import Skillset
 from mastrad.store.store import Store
 from mastrad.tools.definition import Tool, location_of, make_tool

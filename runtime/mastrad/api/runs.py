@@ -16,7 +16,7 @@ from mastrad.runtime import Runtime
 from mastrad.store.journal import StoredEntry
 from mastrad.store.paging import Page
 from mastrad.store.runs import StoredRun
-from mastrad.telemetry.spans import ROOT, Fold, Span, trace_id
+from mastrad.telemetry.spans import ROOT, Span, SpanBuilder, trace_id
 
 BATCH = 200
 _ABOUT, _TIMES = ("agent", "resource", "thread"), ("started_at", "finished_at")
@@ -152,13 +152,13 @@ def _fields(value: object, *names: str) -> dict[str, Any]:
 
 def _spans(run: StoredRun, entries: list[StoredEntry]) -> list[Span]:
     spans: list[Span] = []
-    fold = Fold(spans.append)
+    builder = SpanBuilder(spans.append)
     for stored in entries:
-        fold.add(stored.job, stored.agent, stored.at, stored.entry)
+        builder.add(stored.job, stored.agent, stored.at, stored.entry)
     status = run.result.status
-    if status != "running" and (fold.is_open or not spans):
+    if status != "running" and (builder.is_open or not spans):
         # A crash is noticed long after it happens, so the last entry is the better guess.
         at = run.finished_at if status != "interrupted" else None
         for event in ending(run.result):
-            fold.add(ROOT, run.agent, at or fold.last_at or run.started_at, event)
+            builder.add(ROOT, run.agent, at or builder.last_at or run.started_at, event)
     return spans

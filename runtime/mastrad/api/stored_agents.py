@@ -16,7 +16,7 @@ from mastrad.core.ids import new_run_id
 from mastrad.project.stored import Faults, ToolCatalog, check_confined, join
 from mastrad.runs.signals import cancel_suspended
 from mastrad.runtime import Runtime
-from mastrad.store.agents import SavedAgent
+from mastrad.store.editor import SavedAgent
 from mastrad.store.paging import ALL, Page
 
 MAX_SIZE = 2**20

@@ -80,7 +80,7 @@ async def _run_case(client: AsyncClient, agent: str, case: Case) -> Outcome:
             raise
         return outcome | {"error": error.message, "result": None, "scores": []}
     result = load(RunResult, answer["result"])
-    problem = "needed an approval" if result.approvals else result.trouble
+    problem = "needed an approval" if result.approvals else result.problem
     problem = problem or (None if answer["scores"] else "was not scored")
     return outcome | {"error": problem and f"the run {problem}", **answer}
 

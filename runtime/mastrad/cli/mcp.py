@@ -61,9 +61,9 @@ class _AgentTools:
             return _answer(error.message, is_error=True)
         if result.approvals:
             return _answer(self._waiting(result), is_error=True)
-        if result.trouble:
+        if result.problem:
             last_text = f"\nIts text so far: {result.text}" if result.text else ""
-            return _answer(f"The agent {result.trouble}{last_text}", is_error=True)
+            return _answer(f"The agent {result.problem}{last_text}", is_error=True)
         return _answer(result.text if result.object is None else as_json(result.object, None))
 
     async def _run(self, ctx: Context, tool: str, arguments: dict[str, Any]) -> RunResult:

@@ -121,9 +121,9 @@ def report_outcome(result: RunResult, args: Namespace) -> int:
             print_error(f"the run waits for a value: {payload}\n  {resume} JSON")
     if result.status == "suspended":
         return SUSPENDED
-    if result.trouble:
-        print_error(f"the run {result.trouble}")
-    return 1 if result.trouble else 0
+    if result.problem:
+        print_error(f"the run {result.problem}")
+    return 1 if result.problem else 0
 
 
 def run_params(args: Namespace) -> dict[str, Any]:

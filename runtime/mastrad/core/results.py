@@ -94,7 +94,7 @@ class RunResult(_Keyed):
         return bool(self.waiting) and not self.approvals and all(w.until for w in self.waiting)
 
     @property
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         """Why this is not a whole answer; `None` if it is one."""
         if self.error:
             return f"failed: {self.error.message}"

@@ -34,9 +34,9 @@ async def delegate(
         job.approvals += result.approvals
         job.waiting += result.waiting
         return None
-    if result.trouble:
+    if result.problem:
         said = f"\nIts text so far: {result.text}" if result.text else ""
-        return ToolResult(call.id, call.tool, f"The agent {result.trouble}{said}", is_error=True)
+        return ToolResult(call.id, call.tool, f"The agent {result.problem}{said}", is_error=True)
     return ToolResult(call.id, call.tool, result.text if result.object is None else result.object)
 
 

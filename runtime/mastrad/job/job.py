@@ -18,8 +18,7 @@ from mastrad.core.messages import Message, Reply
 from mastrad.core.options import RunOptions
 from mastrad.core.results import Approval, Cost, Failure, FinishReason, RunResult, Status, Waiting
 from mastrad.job.progress import Progress
-from mastrad.job.publisher import Draft
-from mastrad.job.run import Hook, Run, Runnable
+from mastrad.job.run import Draft, Hook, Run, Runnable
 from mastrad.tools.invoke import ThreadPool
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""What a job runs, and what all the jobs of one run share."""
+"""What a job runs, and what all the jobs of one run share: its journal and its events."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -6,15 +6,65 @@ from typing import Any, Protocol
 import attrs
 
 from mastrad.actors.bus import Bus
-from mastrad.core.events import Billed, Entry, ToolCall
+from mastrad.core.events import Billed, Entry, ReasoningDelta, Sink, TextDelta, ToolCall, envelope
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import Location
-from mastrad.job.publisher import Publisher
 from mastrad.models.catalog import Models
 from mastrad.models.judge import Judge
-from mastrad.store.journal import Claim
+from mastrad.store.journal import Claim, Marks
+from mastrad.telemetry import Observer
 
 WORKFLOW = "workflow:"  # starts a workflow's id
+
+
+@attrs.define(eq=False)
+class Draft:
+    """The reply that a job is streaming. It reaches the journal only as a whole."""
+
+    agent: str
+    model: str = ""
+    deltas: list[tuple[int, TextDelta | ReasoningDelta]] = attrs.Factory(list)
+    """Each with its `seq`."""
+
+    def text(self, kind: type[TextDelta | ReasoningDelta] = TextDelta) -> str:
+        return "".join(delta.text for _, delta in self.deltas if isinstance(delta, kind))
+
+    def marks(self) -> Marks:
+        return [(n, len(d.text) if type(d) is TextDelta else -len(d.text)) for n, d in self.deltas]
+
+
+@attrs.define(eq=False)
+class Publisher:
+    """Numbers a run's events, and sends them to its watchers in this process."""
+
+    run_id: str
+    seq: int
+    _observe: Observer | None
+    sinks: list[tuple[Sink, int]] = attrs.Factory(list)
+    """Each with the `seq` after which it wants events."""
+    backpressure: Sink | None = None
+    """The caller's sink: the one watcher that the run waits for."""
+    drafts: set[Draft] = attrs.Factory(set)
+
+    def publish(self, agent: str, kind: str, body: dict[str, Any]) -> None:
+        self.seq += 1
+        for sink, after in self.sinks:
+            if self.seq > after:
+                sink.send(envelope(self.run_id, self.seq, kind, agent, body))
+
+    def trace(self, job: str, agent: str, entry: Entry) -> None:
+        if self._observe:
+            self._observe(self.run_id, job, agent, entry)
+
+    async def wait_writable(self) -> None:
+        if self.backpressure:
+            await self.backpressure.wait_writable()
+
+    def unstored(self) -> Iterator[dict[str, Any]]:
+        """Yields the deltas that have been published, but are not in the journal yet."""
+        for draft in self.drafts:
+            for seq, delta in draft.deltas:
+                yield envelope(self.run_id, seq, delta.type, draft.agent, {"text": delta.text})
 
 
 @attrs.frozen

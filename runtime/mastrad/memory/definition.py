@@ -9,8 +9,7 @@ from mastrad.core.convert import Invalid, parse, text_or
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, Problems, caller
 from mastrad.core.schema import Schema
-from mastrad.models.catalog import Catalog
-from mastrad.models.checks import check_usable
+from mastrad.models.catalog import Catalog, check_usable
 
 
 @attrs.frozen(kw_only=True)

@@ -12,6 +12,7 @@ import trio
 from mastrad.actors.supervisor import Supervisor
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Reply
+from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.core.secrets import EnvRef
 from mastrad.models.base import Embedder, Emit, Model, ModelError, ModelRequest
 from mastrad.models.local import LocalModel
@@ -20,7 +21,6 @@ from mastrad.models.remote import RemoteModel
 from mastrad.net.http import Pool
 
 log = logging.getLogger(__name__)
-
 LOCAL = "local"
 MAX_CACHED = 1000  # a function may choose among any number of names
 
@@ -88,14 +88,14 @@ class Models:
     root: Path
     supervisor: Supervisor
     pool: Pool
-    stand_in: Model | None = None
+    override: Model | None = None
     """Answers in place of every model, in users' tests."""
     _cache: dict[tuple[str, Catalog], Model] = attrs.Factory(dict)
     _onnx: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(1))
 
     def get(self, name: str | Model, catalog: Catalog) -> Model:
-        if self.stand_in:
-            return self.stand_in
+        if self.override:
+            return self.override
         if not isinstance(name, str):
             return name
         if (name, catalog) not in self._cache:
@@ -131,3 +131,31 @@ class _FailingModel:
 
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
         raise self.error
+
+
+def check_models(model: object, catalog: Catalog, location: Location) -> tuple[str | Model, ...]:
+    models = tuple(model) if isinstance(model, list | tuple) else (model,)
+    fix = 'Give it one: config = agent_config(model="openai/gpt-5.6-sol").'
+    if not model:
+        raise ConfigError(location, "the agent has no model", fix=fix)
+    for entry in models:
+        if isinstance(entry, str):
+            try:
+                catalog.check(entry)
+            except UnknownModel as error:
+                raise ConfigError(location, error.fault, fix=error.fix) from None
+        elif not isinstance(entry, Model):
+            raise ConfigError(location, f"a model cannot be a {type(entry).__name__}", fix=fix)
+    return models
+
+
+def check_usable(
+    model: object, catalog: Catalog, location: Location, problems: Problems
+) -> tuple[str | Model, ...]:
+    """Does as `check_models`, and warns of each model that has no key."""
+    models = check_models(model, catalog, location)
+    for name in models:
+        if isinstance(name, str) and (variables := catalog.missing_variables(name)):
+            fix = f"Set {variables} in the environment or in .env."
+            problems.warn(location, f"model {name!r} has no API key", fix=fix)
+    return models

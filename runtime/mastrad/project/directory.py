@@ -10,7 +10,7 @@ from mastrad.core.errors import MastradError, suggest
 from mastrad.definitions import Definitions, RootSpec
 from mastrad.job.run import WORKFLOW
 from mastrad.project.project import Joined, Project
-from mastrad.store.agents import AgentStore, SavedAgent
+from mastrad.store.editor import AgentStore, SavedAgent
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.agent.checks import Catalogs, check_tools
+from mastrad.agent.checks import Catalogs, make_tools
 from mastrad.agent.definition import Agent, Function
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Invalid
@@ -23,7 +23,7 @@ from mastrad.models.catalog import Catalog
 from mastrad.project.link import check_tree, link_agents
 from mastrad.project.settings import DaemonSettings, Settings, load_env, load_settings, locate
 from mastrad.schedules.definition import ScheduleSpec
-from mastrad.tools.definition import Tool, make_tool
+from mastrad.tools.definition import Tool
 from mastrad.tools.invoke import needs_asyncio
 from mastrad.workflow.definition import check_workflow
 from mastrad.workspace.catalog import load_catalog
@@ -107,7 +107,14 @@ def make_base(
     catalogs = Catalogs(models, workspaces, None if settings is _UNREADABLE else settings.mcp)
     trees = [check_tree(key, agent, catalogs, problems) for key, agent in agents.items()]
     coded = (*trees, *_workflows(registry, problems))
-    return Base(home, settings, registry, catalogs, coded, _tools(registry, problems))
+    return Base(
+        home,
+        settings,
+        registry,
+        catalogs,
+        coded,
+        make_tools(registry.tools, registry.location, problems),
+    )
 
 
 def _workflows(registry: Registry, problems: Problems) -> tuple[AgentTree, ...]:
@@ -127,15 +134,6 @@ def from_code(home: Home, registry: Registry, problems: Problems) -> Project:
     load_env(home, problems)
     base = make_base(home, load_settings(home, problems), registry, problems)
     return Project(base, link_agents(base.coded, problems))
-
-
-def _tools(registry: Registry, problems: Problems) -> dict[str, Tool]:
-    tools = {}
-    with problems.collect():
-        for name, function in check_tools(registry.tools, registry.location).items():
-            with problems.collect():
-                tools[name] = make_tool(name, function, registry.location, problems)
-    return tools
 
 
 # While mastra.toml is broken it may say anything, so nothing is deleted.

@@ -16,7 +16,7 @@ from mastrad.core.errors import suggest
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Location, Problems
 from mastrad.memory.definition import Memory, MemorySpec
-from mastrad.models.checks import check_models
+from mastrad.models.catalog import check_models
 from mastrad.project.link import check_link, check_tree
 from mastrad.project.project import Joined, Project
 from mastrad.workspace import config

@@ -10,7 +10,7 @@ from mastrad.core import events
 from mastrad.core.convert import converter
 from mastrad.core.events import ReasoningDelta, Sink, TextDelta, ToolOutput, envelope
 from mastrad.core.messages import Reply
-from mastrad.job.publisher import Publisher
+from mastrad.job.run import Publisher
 from mastrad.store.journal import Claim, StoredEntry
 from mastrad.store.runs import StoredRun
 from mastrad.store.store import Store

@@ -20,8 +20,7 @@ from mastrad.core.messages import Message
 from mastrad.core.results import RESUMABLE, Failure, RunResult
 from mastrad.definitions import Definitions, RootSpec
 from mastrad.job.job import Job, JobRequest
-from mastrad.job.publisher import Publisher
-from mastrad.job.run import Run
+from mastrad.job.run import Publisher, Run
 from mastrad.models.catalog import Models
 from mastrad.runs.events import RELAY_LEASE, ending_events, send_all, stored_events
 from mastrad.runs.worker import Worker, release_idle

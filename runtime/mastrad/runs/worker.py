@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import attrs
 import trio
 
-from mastrad.agent.history import unknown_effect
 from mastrad.core import events
 from mastrad.core.convert import converter
 from mastrad.core.errors import MastradError
@@ -18,8 +17,8 @@ from mastrad.core.messages import ToolResult
 from mastrad.core.results import RESUMABLE, Cost, Failure, RunResult
 from mastrad.definitions import Definitions
 from mastrad.job.job import Executor, Job
-from mastrad.job.progress import Progress
-from mastrad.processors.inbound import screen_input
+from mastrad.job.progress import Progress, unknown_effect
+from mastrad.processors.screening import screen_input
 from mastrad.runs.events import Buffer, Relay, send_all, stored_events
 from mastrad.store.journal import StoredEntry
 from mastrad.store.runs import Claimed, StoredRun
@@ -225,5 +224,5 @@ def _log_end(job: Job, seconds: float) -> None:
         "seconds": round(seconds, 3),
         "tokens": result.usage.total_tokens,
     }
-    ending = result.trouble or "completed"
+    ending = result.problem or "completed"
     log.info("run %s of %s %s", result.run_id, job.path, ending, extra={"facts": facts})

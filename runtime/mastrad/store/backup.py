@@ -25,7 +25,7 @@ from mastrad.core import __version__
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
 from mastrad.store import archive
-from mastrad.store.owners import Owners
+from mastrad.store.connection import Owners
 from mastrad.store.schema import version_of
 
 FORMAT = 1

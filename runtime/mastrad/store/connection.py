@@ -1,4 +1,4 @@
-"""Opens the database: private, durable, and in the current format."""
+"""Opens the database, private, durable and current, and knows which processes have it open."""
 
 import contextlib
 import fcntl
@@ -11,13 +11,50 @@ from pathlib import Path
 from typing import Any
 
 from mastrad.core.errors import MastradError
-from mastrad.store.owners import Owners
 from mastrad.store.schema import MIGRATIONS, migrate, version_of
 
 LOCK_TIMEOUT = 1.0  # seconds that one attempt to write waits for the lock
 OPEN_TIMEOUT = 30.0
-
 RESTORE = "Restore it from a backup (mastrad restore FILE), or move mastra.db* away to start anew."
+
+
+class Owners:
+    """Each process holds a lock on a file of its own, which the kernel drops at any death."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.own = f"{os.getpid()}-{os.urandom(4).hex()}"
+        """This process's name in the `owner` columns."""
+
+    @contextlib.contextmanager
+    def register(self) -> Iterator[None]:
+        self._folder.mkdir(exist_ok=True)
+        path = self._folder / self.own
+        # Locked before it has its name, or another process could find it unlocked and remove it.
+        with (hidden := self._folder / f".{self.own}").open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            hidden.rename(path)
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+
+    def is_alive(self, owner: str) -> bool:
+        if owner == self.own:
+            return True
+        try:
+            with (self._folder / owner).open() as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            return False
+        (self._folder / owner).unlink(missing_ok=True)
+        return False
+
+    def others(self) -> list[str]:
+        names = (path.name for path in self._folder.glob("[!.]*"))
+        return [name for name in names if name != self.own and self.is_alive(name)]
 
 
 class _Connection(sqlite3.Connection):

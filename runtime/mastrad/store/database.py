@@ -18,8 +18,7 @@ import attrs
 import trio
 
 from mastrad.core.errors import MastradError, describe
-from mastrad.store.connection import RESTORE, connect, open_writer, truncate_log
-from mastrad.store.owners import Owners
+from mastrad.store.connection import RESTORE, Owners, connect, open_writer, truncate_log
 from mastrad.store.schema import MIGRATIONS
 
 log = logging.getLogger(__name__)

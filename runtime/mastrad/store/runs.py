@@ -13,9 +13,9 @@ from mastrad.core.errors import MastradError
 from mastrad.core.messages import Message
 from mastrad.core.options import RunOptions
 from mastrad.core.results import Cost, RunResult, Status
+from mastrad.store.connection import Owners
 from mastrad.store.database import Database
 from mastrad.store.journal import Claim, StoredEntry, entry_row, insert_entries, read_entries
-from mastrad.store.owners import Owners
 from mastrad.store.paging import ALL, Page, select_page, where
 
 # Clients may have seen events that a crash kept off the disk, so `seq` skips past any of them.

@@ -7,9 +7,9 @@ from typing import Any
 import attrs
 
 from mastrad.core.convert import pack, unpack
+from mastrad.store.connection import Owners
 from mastrad.store.database import Database, Unit
 from mastrad.store.journal import Claim
-from mastrad.store.owners import Owners
 from mastrad.store.paging import Page, select_page, where
 
 _COLUMNS = ("id", "run_id", "agent", "scorer", "score", "reason", "error", "at")

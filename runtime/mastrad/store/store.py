@@ -5,16 +5,15 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from mastrad.actors.supervisor import ChildSpec, Supervisor
-from mastrad.store.agents import AgentStore
+from mastrad.store.connection import Owners
 from mastrad.store.database import Database
+from mastrad.store.editor import AgentStore, WorkspaceStore
 from mastrad.store.memory import MemoryStore
-from mastrad.store.owners import Owners
 from mastrad.store.runs import RunStore
 from mastrad.store.schedules import ScheduleStore
 from mastrad.store.scores import ScoreStore
 from mastrad.store.signals import SignalStore
 from mastrad.store.threads import ThreadStore
-from mastrad.store.workspaces import WorkspaceStore
 
 
 class Store:

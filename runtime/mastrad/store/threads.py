@@ -13,9 +13,9 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage
 from mastrad.core.results import Status
+from mastrad.store.connection import Owners
 from mastrad.store.database import Database, Unit
 from mastrad.store.journal import read_entry
-from mastrad.store.owners import Owners
 from mastrad.store.paging import ALL, Page, select_page, where
 from mastrad.store.runs import delete_runs
 

@@ -25,7 +25,7 @@ from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.events import Entry, Finish
 from mastrad.core.messages import NO_USAGE, AnyMessage, Call, Message, Part, Reply, ToolResult
 from mastrad.core.secrets import redact
-from mastrad.telemetry.spans import ROOT, Fold, Span, trace_id
+from mastrad.telemetry.spans import ROOT, Span, SpanBuilder, trace_id
 
 log = logging.getLogger(__name__)
 
@@ -58,17 +58,18 @@ class Exporter:
         )
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("mastrad", __version__)
-        self._runs: dict[str, Fold] = {}
+        self._runs: dict[str, SpanBuilder] = {}
         self._spans: dict[Span, trace.Span] = {}
 
     def observe(self, run_id: str, job: str, agent: str, entry: Entry) -> None:
-        fold = self._runs.pop(run_id, None) or Fold(partial(self._start, run_id), self._end)
+        start = partial(self._start, run_id)
+        builder = self._runs.pop(run_id, None) or SpanBuilder(start, self._end)
         try:
-            fold.add(job, agent, time.time(), entry)
+            builder.add(job, agent, time.time(), entry)
         except Exception:
             log.exception("tracing run %s failed", run_id)
-        if fold.is_open:
-            self._runs[run_id] = fold
+        if builder.is_open:
+            self._runs[run_id] = builder
 
     async def aclose(self) -> None:
         for run_id in list(self._runs):

@@ -60,7 +60,7 @@ class _Job:
 
 
 @attrs.define
-class Fold:
+class SpanBuilder:
     _opened: Callable[[Span], object]
     _closed: Callable[[Span], object] = lambda span: None
     _jobs: dict[str, _Job] = attrs.field(factory=dict, init=False)

@@ -5,6 +5,6 @@ from typing import TYPE_CHECKING
 from mastrad.core import lazy_exports
 
 if TYPE_CHECKING:
-    from mastrad.workflow.run import run_workflow as run_workflow
+    from mastrad.workflow.context import run_workflow as run_workflow
 
-__getattr__ = lazy_exports(__name__, {"run_workflow": "run"})
+__getattr__ = lazy_exports(__name__, {"run_workflow": "context"})

@@ -1,23 +1,26 @@
-"""The `ctx` that a workflow is given. Each of its methods is a step."""
+"""Runs a workflow's function with its `ctx`, each of whose methods is a step."""
 
 import contextlib
 import datetime
 import functools
 import math
 import time
+import traceback
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import attrs
 import trio
 
-from mastrad.core.convert import Invalid
+from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.events import RepeatStep, ResumeValue, ToolCall, ToolStart
 from mastrad.core.ids import idempotency_key
 from mastrad.core.messages import Call, ToolResult
 from mastrad.core.options import RunOptions
-from mastrad.core.results import Waiting
+from mastrad.core.problems import Location
+from mastrad.core.results import RunResult, Waiting
 from mastrad.core.schema import Schema
 from mastrad.core.secrets import redact
 from mastrad.job.delegation import delegate, tool_name
@@ -27,15 +30,16 @@ from mastrad.models.retry import backoff
 from mastrad.tools.definition import Backend, ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow import values
+from mastrad.workflow.definition import WorkflowSpec
 from mastrad.workflow.steps import Halt, StepFailed, Steps, Work
-from mastrad.workflow.values import Fingerprint
+from mastrad.workflow.values import Fingerprint, as_data
 
 SHORT_SLEEP = 5.0  # seconds; a workflow that sleeps longer is suspended
+_DEFAULT_OPTIONS = ToolOptions()
+
 
 Function = Callable[..., Any]
 Bound = functools.partial[Any]
-
-_DEFAULT_OPTIONS = ToolOptions()
 
 
 @attrs.frozen
@@ -250,3 +254,40 @@ def _typed(step: str, value: Any, schema: Schema | None) -> Any:
         return schema.build(value) if schema else value
     except Invalid as invalid:
         raise StepFailed(step, f"its result does not fit its type: {invalid}") from None
+
+
+async def run_workflow(workflow: WorkflowSpec, job: Job) -> RunResult:
+    """Calls the function from the top, until it returns or must wait."""
+    job.begin(job.input)
+    steps, value = Steps(job), None
+    input = workflow.arguments.build(parse_json(job.progress.messages[0].text)).input
+
+    with steps.branch("") as branch:
+        try:
+            call = functools.partial(workflow.definition, WorkflowContext(job, steps), input)
+            value = await invoke(call, job.threads)
+        except UserCodeError as error:
+            if not (branch.halted or steps.fault):
+                raise _explain(job, workflow.location.file, error) from None
+    if not branch.halted:
+        steps.check_end(branch)
+    if steps.fault:
+        raise steps.fault
+    if branch.halted:
+        return job.outcome("suspended")
+
+    try:
+        workflow.output.build(output := as_data(value))
+    except MastradError as error:
+        raise MastradError("invalid_output", f"the workflow's output: {error}") from None
+    text = output if isinstance(output, str) else ""
+    return attrs.evolve(job.outcome("completed", "stop"), object=output, text=text)
+
+
+def _explain(job: Job, file: Path, error: UserCodeError) -> MastradError:
+    cause = error.__cause__
+    frames = traceback.extract_tb(cause.__traceback__) if cause else []
+    lines = [frame.lineno for frame in frames if Path(frame.filename) == file]
+    message = f"{Location(file, lines[-1] if lines else None)}: {error.message}"
+    code = cause.code if isinstance(cause, MastradError) else error.code
+    return MastradError(code, redact(message, job.run.context))

@@ -13,7 +13,7 @@ import trio
 from mastrad.actors.supervisor import Supervisor
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.errors import MastradError, suggest
-from mastrad.store.workspaces import WorkspaceStore
+from mastrad.store.editor import WorkspaceStore
 from mastrad.workspace.catalog import Binding, ResolvedWorkspace, WorkspaceCatalog
 from mastrad.workspace.definition import Scope, WorkspaceSpec
 from mastrad.workspace.local.folders import remove_tree

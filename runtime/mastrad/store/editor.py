@@ -1,4 +1,4 @@
-"""The agents that are saved through the editor. Each save is a row, and the newest is the agent."""
+"""The agents and workspaces that are saved through the editor. An agent keeps its versions."""
 
 import time
 from typing import Any
@@ -12,6 +12,7 @@ from mastrad.store.paging import Page, select_page
 _VERSIONS = """SELECT id, version, body,
     (SELECT saved_at FROM agents v WHERE v.id = agents.id AND v.version = 1), saved_at
     FROM agents"""
+_ALL = "SELECT id, body, created_at, updated_at FROM workspaces"
 
 
 @attrs.frozen
@@ -52,3 +53,31 @@ class AgentStore:
 
     async def delete(self, id: str) -> None:
         await self._database.execute("DELETE FROM agents WHERE id = :id", id=id)
+
+
+@attrs.frozen
+class SavedWorkspace:
+    id: str
+    body: dict[str, Any] = attrs.field(converter=unpack)
+    created_at: float
+    updated_at: float
+
+
+@attrs.frozen
+class WorkspaceStore:
+    _database: Database
+
+    async def get(self, id: str) -> SavedWorkspace | None:
+        rows = await self._database.query(f"{_ALL} WHERE id = :id", id=id)
+        return SavedWorkspace(*rows[0]) if rows else None
+
+    async def all(self) -> list[SavedWorkspace]:
+        return [SavedWorkspace(*row) for row in await self._database.query(f"{_ALL} ORDER BY id")]
+
+    async def save(self, id: str, body: dict[str, Any]) -> None:
+        sql = """INSERT INTO workspaces VALUES (:id, :body, :at, :at)
+            ON CONFLICT (id) DO UPDATE SET body = :body, updated_at = :at"""
+        await self._database.execute(sql, id=id, body=pack(body), at=time.time())
+
+    async def delete(self, id: str) -> None:
+        await self._database.execute("DELETE FROM workspaces WHERE id = :id", id=id)
