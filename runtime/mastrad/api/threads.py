@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from mastrad import memory
 from mastrad.api.params import PAGE_SIZE
 from mastrad.api.table import method
 from mastrad.core.convert import JsonObject, converter
@@ -13,7 +14,6 @@ from mastrad.core.errors import MastradError, no_memory
 from mastrad.core.events import Sink
 from mastrad.core.messages import Message, Reply, ToolResult
 from mastrad.core.options import short_name
-from mastrad.memory.working import find_notes
 from mastrad.runtime import Runtime
 from mastrad.store.memory import Notes
 from mastrad.store.paging import Page
@@ -173,7 +173,7 @@ async def _notes(runtime: Runtime, params: NotesParams) -> Notes:
     agent, notes = await runtime.directory.agent_at(params.agent), None
     if agent.memory and agent.memory.working_memory is not None:
         whose = agent.address, params.resource, params.thread
-        notes = find_notes(runtime.store.memory, agent.memory, *whose)
+        notes = memory.find_notes(runtime.store.memory, agent.memory, *whose)
     if not notes:
         message = f"agent {params.agent!r} keeps no working memory for that resource or thread."
         raise MastradError("no_memory", f"{message} Check its Memory(working_memory=...).")

@@ -107,7 +107,7 @@ class Job:
         )
 
     def begin(self, input: Sequence[Message]) -> None:
-        self.run.events.drafts.add(self.draft)
+        self.run.events.drafts.append(self.draft)
         self.record(events.Start())
         for message in () if self.progress.messages else input:
             if self.parent:
@@ -176,17 +176,15 @@ class Job:
         message = f"{self.spec.address} crashed during this run. The daemon's log says why."
         return self.outcome("failed", error=MastradError("agent_crashed", message))
 
-    async def attempt(
-        self, executor: Executor, execute: Callable[[Any, Job], Awaitable[RunResult]]
-    ) -> RunResult:
-        """Calls `execute` in the job's scope, and makes a result of an error, stop or timeout."""
+    async def attempt(self, executor: Executor, work: Awaitable[RunResult]) -> RunResult:
+        """Awaits `work` in the job's scope, and makes a result of an error, stop or timeout."""
         current_run_id.set(self.run.id)
         self.threads = executor.threads
         if self.options.timeout:
             self.scope.relative_deadline = self.options.timeout
         try:
             with self.scope:
-                result = await execute(self.spec, self)
+                result = await work
         except Exception as error:
             cause = next(leaves(error))
             if not isinstance(cause, MastradError):
@@ -204,7 +202,7 @@ class Job:
         """Executes a delegated job. A root job is served through its worker."""
         result = None
         try:
-            result = await self.attempt(executor, executor.execute)
+            result = await self.attempt(executor, executor.execute(self.spec, self))
         finally:
             self.finish(result or self.crashed())
 
@@ -221,7 +219,7 @@ class Job:
                 self.run.events.trace(self.id, self.path, event)
         self._result = result
         self.finished.set()
-        self.run.events.drafts.discard(self.draft)
+        self.run.events.drafts = [each for each in self.run.events.drafts if each is not self.draft]
 
 
 class JobRequest(Request, Protocol):

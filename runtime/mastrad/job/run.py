@@ -44,7 +44,7 @@ class Publisher:
     """Each with the `seq` after which it wants events."""
     backpressure: Sink | None = None
     """The caller's sink: the one watcher that the run waits for."""
-    drafts: set[Draft] = attrs.Factory(set)
+    drafts: list[Draft] = attrs.Factory(list)
 
     def publish(self, agent: str, kind: str, body: dict[str, Any]) -> None:
         self.seq += 1

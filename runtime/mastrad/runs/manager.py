@@ -181,28 +181,24 @@ class Runs:
         run = worker.job.run
         if not detach:
             run.events.backpressure = sink
-            return await self.wait(run.id, run.events.seq, sink, caller=True, worker=worker)
-        if worker.input_stored is not None:
+            await worker.watch(sink, run.events.seq, caller=True)
+            if worker.lost:
+                return await self.wait(run.id, run.events.seq, sink, caller=True)
+        elif worker.input_stored is not None:
             await worker.input_stored.wait()
         return worker.job.result
 
     async def wait(
-        self,
-        run_id: str,
-        after: int,
-        sink: Sink | None,
-        *,
-        caller: bool = False,
-        worker: Worker | None = None,
+        self, run_id: str, after: int, sink: Sink | None, *, caller: bool = False
     ) -> RunResult:
         """Sends the events after that `seq`, wherever the run is, until it is no longer running."""
         signalled = -math.inf
         while True:
-            if worker := worker or self.workers.get(run_id):
+            if worker := self.workers.get(run_id):
                 await worker.watch(sink, after, caller=caller)
                 if not worker.lost:
                     return worker.job.result
-                after, worker = max(after, worker.job.run.events.seq), None
+                after = max(after, worker.job.run.events.seq)
                 continue
             run = await self.stored(run_id)
             if self.can_recover(run) and not self.closed and run.recoveries < MAX_RECOVERIES - 1:

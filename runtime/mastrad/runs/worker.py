@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import attrs
 import trio
@@ -55,26 +55,8 @@ class Worker:
     async def serve(self, executor: Executor) -> None:
         job, ended, began = self.job, None, trio.current_time()
         job.run.journal.on_error = functools.partial(job.cancel, "interrupted")
-
-        async def execute(spec: Any, job: Job) -> RunResult:
-            if job.hooks and not await self._take_input():
-                return job.outcome("completed", "tripwire")
-            if self._queued and job.run.thread:
-                if self.ahead is not None:
-                    await self.ahead.wait()
-                await self._manager.wait_for_turn(job.run.thread, job.run.turn)
-            slots = self._manager.slots
-            if slots.available_tokens > 0:
-                slots.acquire_nowait()  # which spares a trip through the scheduler
-            else:
-                await slots.acquire()
-            try:
-                return await executor.execute(spec, job)
-            finally:
-                slots.release()
-
         try:
-            ended = await job.attempt(executor, execute)
+            ended = await job.attempt(executor, self._execute(executor))
         finally:
             result = ended or job.crashed()
             with trio.CancelScope(shield=True):
@@ -118,6 +100,23 @@ class Worker:
             self._relay = self._relay or Relay(self._manager.store, run.events)
             self._relay.renew()
         return bool(self._relay and not run.journal.released and self._relay.flush(run.journal))
+
+    async def _execute(self, executor: Executor) -> RunResult:
+        job, slots = self.job, self._manager.slots
+        if job.hooks and not await self._take_input():
+            return job.outcome("completed", "tripwire")
+        if self._queued and job.run.thread:
+            if self.ahead is not None:
+                await self.ahead.wait()
+            await self._manager.wait_for_turn(job.run.thread, job.run.turn)
+        if slots.available_tokens > 0:
+            slots.acquire_nowait()  # which spares a trip through the scheduler
+        else:
+            await slots.acquire()
+        try:
+            return await executor.execute(job.spec, job)
+        finally:
+            slots.release()
 
     async def _catch_up(self, sink: Sink, after: int) -> None:
         """Replays what the sink has missed. New events wait, so there is no gap and no repeat."""

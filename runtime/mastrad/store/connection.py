@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from mastrad.core.errors import MastradError
 from mastrad.store.schema import MIGRATIONS, migrate, version_of
@@ -90,7 +91,7 @@ def open_writer(path: Path, owners: Owners) -> Iterator[sqlite3.Connection]:
 
 
 def connect(path: Path, mode: str) -> sqlite3.Connection:
-    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    uri = f"file:{quote(os.fsencode(path.absolute()))}?mode={mode}"  # `as_uri` is slow to import
     return sqlite3.connect(
         uri,
         timeout=OPEN_TIMEOUT,

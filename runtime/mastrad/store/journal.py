@@ -82,6 +82,9 @@ class _Writes:
     dropped: bool = False
 
 
+_NO_WRITES = _Writes(dropped=True)
+
+
 @attrs.define(eq=False)
 class Claim:
     """The right to write one run. Each batch of writes checks that the run's epoch is still ours.
@@ -100,7 +103,7 @@ class Claim:
     error: MastradError | None = None
     released: bool = False
     _unit: Unit | None = None
-    _writes: _Writes = attrs.Factory(_Writes)
+    _writes: _Writes = _NO_WRITES
 
     def append(
         self, seq: int, job: str, agent: str, kind: str, body: object, marks: Marks = ()
@@ -183,6 +186,6 @@ class Claim:
         else:
             self._insert = None
         if unit is self._unit or unit.error:
-            self._unit, self._writes = None, _Writes()
+            self._unit, self._writes = None, _NO_WRITES
         if unit.error and self.on_error:
             self.on_error()
