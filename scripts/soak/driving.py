@@ -18,7 +18,8 @@ from tests.support.project import Daemon, Project
 CLIENTS = 200
 PATIENCE = 180
 MOST_COMPLAINTS = 20
-PROVOKED = "a processor broke on purpose", "version.py"
+KILLED = "the sandbox's process was killed by signal 9"  # by the ordeal `killed_sandbox`
+PROVOKED = "a processor broke on purpose", "version.py", KILLED
 
 
 @attrs.frozen
@@ -78,7 +79,8 @@ class Soak:
             if status in ("running", "interrupted") or told not in (None, status):
                 self.complaints.append(f"run {run_id} is {status}; its client heard {told}")
         for actor in self.daemon.call("daemon.status")["children"]:
-            if actor["state"] != "running" or actor["restarts"]:
+            crashed = actor["state"] != "running" or actor["restarts"]
+            if crashed and KILLED not in (actor["error"] or ""):
                 self.complaints.append(f"an actor crashed: {actor}")
         with self.daemon.log_file.open() as log:
             self.complaints.extend(f"logged: {line}" for line in log if _is_alarming(line))

@@ -173,3 +173,13 @@ def test_cancelling_reaches_through_three_levels_before_it_answers(project, prov
     assert raw.response()[3]["status"] == "cancelled"
     ends = [(event["agent"], event["status"]) for event in raw.events if event["type"] == "finish"]
     assert ends == [(path, "cancelled") for path in (*["main/mid/low"] * 2, "main/mid", "main")]
+
+
+def test_a_burst_of_connections_waits_for_a_busy_daemon(project):
+    daemon = project.write(agent()).serve()
+    daemon.freeze()
+    with contextlib.ExitStack() as stack:
+        for _ in range(300):
+            waiting = stack.enter_context(socket.socket(socket.AF_UNIX))
+            waiting.setblocking(False)
+            assert waiting.connect_ex(str(daemon.socket)) == 0

@@ -17,7 +17,7 @@ import attrs
 from mastrad.actors.supervisor import ChildSpec
 from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.home import Home
-from mastrad.daemon.listener import Listener
+from mastrad.daemon.listener import BACKLOG, Listener
 from mastrad.project.project import Project
 from mastrad.runtime import Runtime
 
@@ -95,7 +95,7 @@ def _listen(host: str, port: int | None, dev: bool) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     address = host, DEFAULT_PORT if port is None else port
     try:
-        return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+        return socket.create_server(address, family=family, backlog=BACKLOG)
     except OSError as error:
         if dev and port is None:
             return _listen(host, 0, dev)

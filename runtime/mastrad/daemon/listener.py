@@ -15,6 +15,7 @@ import trio
 from mastrad.core.errors import MastradError
 from mastrad.core.home import Home
 
+BACKLOG = 65535  # the kernel lowers it; `socket.SOMAXCONN` is only 128 in some builds of Python
 MAX_PATH = 103  # bytes in a socket's address: macOS's limit, a little under Linux's
 FLUSH_TIMEOUT = 2.0
 
@@ -79,7 +80,7 @@ class Listener:
 
     async def serve(self, *, task_status: trio.TaskStatus[Any]) -> None:
         # A copy, which trio may close, so that a restart finds the socket still listening.
-        self._socket.listen(socket.SOMAXCONN)
+        self._socket.listen(BACKLOG)
         listener = trio.SocketListener(trio.socket.from_stdlib_socket(self._socket.dup()))
         task_status.started()
         async with trio.open_nursery() as connections:
