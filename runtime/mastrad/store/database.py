@@ -29,7 +29,7 @@ LINGER = 0.02  # how long a unit that nobody waits for may stay uncommitted
 RETRY_AFTER = 0.1
 PAUSE = 0.02
 REQUEST_TIMEOUT = 20.0  # how long a client's request waits for a fault to pass
-READERS = 8
+READERS = 4  # each keeps its descriptors and its cache
 LARGE = 2**18  # bytes; a unit of this size may be the only one that has no room
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
