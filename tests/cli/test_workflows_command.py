@@ -41,6 +41,7 @@ def test_it_repeats_the_step_or_gives_its_result(project, answer, output, charge
     crash_in_a_step(project)
     daemon = project.serve()
     eventually(lambda: daemon.call("runs.get", run_id="r")["status"] == "suspended")
+    assert "Give either the `value`" in project.cli("workflows", "resume", "r").stderr
     done = project.cli("workflows", "resume", "r", answer)
     assert done.returncode == 0 and output in done.stdout
     assert (project.root / "charges").read_text() == charges

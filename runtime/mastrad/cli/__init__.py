@@ -11,7 +11,6 @@ import threading
 from pathlib import Path
 
 from mastrad.core import __version__
-from mastrad.core.errors import MastradError, describe, leaves, require_extra
 
 INTERRUPTED = 130
 
@@ -26,6 +25,7 @@ def main() -> int:
 
 
 def _run_command(args: argparse.Namespace) -> int:
+    from mastrad.core.errors import MastradError, describe, leaves, require_extra
     from mastrad.core.home import STATE_VARIABLE
 
     if isinstance(sys.stdout, io.TextIOWrapper):

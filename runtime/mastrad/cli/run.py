@@ -111,8 +111,8 @@ def workflows(args: Namespace) -> int:
     if args.action == "run":
         params = {"workflow": args.name, "input": value, **turn.run_params(args)}
     else:
-        params = {"run_id": args.name, "step": args.step}
-        params |= {"repeat": True} if args.repeat else {"value": value}
+        params = {"run_id": args.name, "step": args.step, "repeat": args.repeat}
+        params |= {} if args.value is None else {"value": value}
     return _follow(args, lambda client: client.stream_call(f"workflows.{args.action}", **params))
 
 
