@@ -1,5 +1,6 @@
 import http.server
 import json
+import sys
 
 import huggingface_hub
 import pytest
@@ -47,6 +48,8 @@ async def test_a_question_is_only_words(recalled, question):
 
 
 async def test_a_local_embedder_recalls_by_meaning(recalled):
+    if sys.version_info >= (3, 15):
+        pytest.importorskip("onnxruntime")
     try:
         huggingface_hub.hf_hub_download(MINI, "onnx/model.onnx")
     except Exception as error:

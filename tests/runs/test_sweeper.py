@@ -17,6 +17,7 @@ from tests.support.provider import order
 async def test_a_program_leaves_a_daemon_one_sweep_and_finishes_what_it_takes_up(
     project, monkeypatch
 ):
+    project.write({"mastra.toml": project.settings})  # with the usual `drain_timeout`
     monkeypatch.setattr("mastrad.runs.sweeper.SWEEP", 1000)
     monkeypatch.setattr(context, "SHORT_SLEEP", 0)
     began, done = trio.Event(), []

@@ -7,6 +7,7 @@ import trio
 
 from mastrad import Agent, Mastra, MastradError, Memory
 from mastrad.core.messages import Message, Reply, ToolResult
+from mastrad.core.results import RunResult
 from mastrad.store import memory, runs
 from mastrad.store.connection import Owners, open_writer
 from mastrad.store.schema import MIGRATIONS
@@ -98,6 +99,16 @@ async def test_a_run_whose_write_fails_leaves_no_hole_and_starts_no_tool(open_ag
         assert (await app.call("runs.get", run_id=result.run_id))["status"] == "failed"
         kept = [each.n for each in await app.runtime.store.runs.entries(result.run_id)]
     assert kept == list(range(1, len(kept) + 1))
+
+
+async def test_relaying_in_a_runs_last_batch_leaves_its_final_seq(open_agent):
+    async with open_agent() as app:
+        store, new = app.runtime.store, runs.NewRun("r", "main", None, None, True, runs.Request())
+        claim = (await store.runs.create(new, [], fresh=True)).claim
+        store.signals.relay(claim, 3, [])
+        claim.release(RunResult("r", "completed"), 7)
+        await claim.commit()
+        assert (await store.runs.get("r")).seq == 7
 
 
 async def test_a_deletion_that_was_cut_short_is_finished_by_the_next_process(

@@ -68,7 +68,8 @@ class SignalStore:
         if events:
             sql = "INSERT INTO relayed VALUES (:run_id, :seq, :events)"
             claim.execute(sql, **values, events=pack(events))
-        claim.execute("UPDATE runs SET seq = :seq WHERE run_id = :run_id", **values)
+        # The same batch may release the run, with a later `seq`.
+        claim.execute("UPDATE runs SET seq = :seq WHERE run_id = :run_id AND seq < :seq", **values)
         claim.execute("DELETE FROM signals WHERE run_id = :run_id AND type = 'watch'", **values)
 
     def end_relay(self, claim: Claim) -> None:
