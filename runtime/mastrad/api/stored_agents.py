@@ -183,8 +183,7 @@ async def _save(
     faults = Faults(broken[id].faults if id in broken else ())
     if isinstance(ref := body.get("workspace", {}).get("ref"), str):
         faults += await _faults_of_ref(runtime, ref)
-    newly_broken = broken.keys() - runtime.directory.joined.faults.keys()
-    if not faults and (parents := [each for each in _parents(saved, id) if each in newly_broken]):
+    if (parents := _parents(saved, id)) and not body.get("description", "").strip():
         fix = f"It is a sub-agent of {', '.join(parents)}, whose model reads it."
         faults.append((("description",), "this agent needs a description", fix))
     faults.raise_any()
