@@ -52,13 +52,11 @@ async def evaluate(runtime: Runtime, params: EvaluateParams, sink: Sink) -> dict
         message = f"agent {agent.id!r} has no scorers. Add one to its folder, as scorers/<key>.py."
         raise MastradError("no_scorers", message)
     run_id = new_run_id()
-    whose: dict[str, Any] = {
-        "run_id": run_id,
-        "resource": params.resource,
-        "context": params.context,
-    }
+    run = RunParams(
+        agent.id, params.input, run_id=run_id, resource=params.resource, context=params.context
+    )
     with scoring.keeping(run_id) as answers:
-        result = await run_agent(runtime, RunParams(agent.id, params.input, **whose), sink)
+        result = await run_agent(runtime, run, sink)
     if result.status == "suspended":
         await cancel(runtime.runs, run_id)  # a case is not for anyone to answer later
     cases = [attrs.evolve(answer, expected=params.expected) for answer in answers]

@@ -34,8 +34,18 @@ class Method:
 
 
 _METHODS: dict[str, Method] = {}
-_MODULES = "daemon", "agents", "runs", "threads", "workspaces", "workflows", "scores", "schedules"
-_EDITOR_MODULES = "stored_workspaces", "stored_agents"
+_MODULES = (
+    "daemon",
+    "agents",
+    "runs",
+    "threads",
+    "workspaces",
+    "workflows",
+    "scores",
+    "schedules",
+    "stored_workspaces",
+    "stored_agents",
+)
 
 
 def methods() -> Mapping[str, Method]:
@@ -45,7 +55,7 @@ def methods() -> Mapping[str, Method]:
 
 def _find(name: str) -> Method | None:
     """Finds a method, importing no more modules than it must, so that a first run starts soon."""
-    for module in _MODULES + _EDITOR_MODULES:
+    for module in _MODULES:
         if name in _METHODS:
             break
         importlib.import_module(f"mastrad.api.{module}")

@@ -107,15 +107,14 @@ class Database:
         """Commits one statement, and returns the number of rows that it changed."""
         return await self.transact(lambda db: db.execute(sql, values).rowcount, size_of(values))
 
-    async def read[T](self, operation: Operation[T]) -> T:
-        """Calls `operation` on a reading connection, which sees all that has been committed."""
+    async def query(self, sql: str, /, **values: Any) -> list[Any]:
+        """Fetches rows on a reading connection, which sees all that has been committed."""
         try:
-            return await trio.to_thread.run_sync(self._read, operation, limiter=self._read_threads)
+            return await trio.to_thread.run_sync(
+                self._read, sql, values, limiter=self._read_threads
+            )
         except sqlite3.DatabaseError as error:
             raise self._explain(error) from None
-
-    async def query(self, sql: str, /, **values: Any) -> list[Any]:
-        return await self.read(lambda connection: connection.execute(sql, values).fetchall())
 
     async def flush(self) -> None:
         """Waits briefly for queued writes, so that a client's listing shows what it has seen."""
@@ -250,13 +249,13 @@ class Database:
         for unit in batch:
             unit.settled = True
 
-    def _read[T](self, operation: Operation[T]) -> T:
+    def _read(self, sql: str, values: dict[str, Any]) -> list[Any]:
         try:
             connection = self._readers.pop()
         except IndexError:
             connection = connect(self._path, "ro")
         try:
-            return operation(connection)
+            return connection.execute(sql, values).fetchall()
         finally:
             self._readers.append(connection)
 

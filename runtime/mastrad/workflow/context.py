@@ -32,7 +32,7 @@ from mastrad.tools.invoke import UserCodeError, invoke
 from mastrad.workflow import values
 from mastrad.workflow.definition import WorkflowSpec
 from mastrad.workflow.steps import Halt, StepFailed, Steps, Work
-from mastrad.workflow.values import Fingerprint, as_data
+from mastrad.workflow.values import Fingerprint
 
 SHORT_SLEEP = 5.0  # seconds; a workflow that sleeps longer is suspended
 _DEFAULT_OPTIONS = ToolOptions()
@@ -277,7 +277,7 @@ async def run_workflow(workflow: WorkflowSpec, job: Job) -> RunResult:
         return job.outcome("suspended")
 
     try:
-        workflow.output.build(output := as_data(value))
+        workflow.output.build(output := values.as_data(value))
     except MastradError as error:
         raise MastradError("invalid_output", f"the workflow's output: {error}") from None
     text = output if isinstance(output, str) else ""

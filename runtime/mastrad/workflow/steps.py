@@ -40,8 +40,8 @@ class Branch:
     prefix: str
     key: str
     """As `prefix`, but counting from the start of each try, so that a retry has the same."""
-    earlier_tries: int = 0
-    """How many of its steps those took."""
+    count_before_try: int = 0
+    """How many steps its earlier tries took."""
     count: int = 0
     busy: bool = False
     halted: bool = False
@@ -80,7 +80,7 @@ class Steps:
         if position:
             parent = _branch.get()
             number, dot, item = position.removeprefix(parent.prefix).partition(".")
-            key = f"{parent.key}{int(number) - parent.earlier_tries}{dot}{item}."
+            key = f"{parent.key}{int(number) - parent.count_before_try}{dot}{item}."
             branch = Branch(f"{position}.", key)
         token = _branch.set(branch)
         try:
@@ -149,7 +149,7 @@ class Steps:
     def next_key(self) -> str:
         """Names the point before the current branch's next step, the same way on every try."""
         branch = _branch.get()
-        return f"{branch.key}{branch.count - branch.earlier_tries + 1}"
+        return f"{branch.key}{branch.count - branch.count_before_try + 1}"
 
     def was_cut_short(self, position: str) -> bool:
         """Says whether a step with no result began before this resume, and took none of its own."""
@@ -163,7 +163,7 @@ class Steps:
     def start_over(self) -> bool:
         """Begins another try of the current branch, unless that would repeat a finished step."""
         branch = _branch.get()
-        branch.earlier_tries = branch.count
+        branch.count_before_try = branch.count
         taken = (f"{branch.prefix}{n + 1}" for n in range(branch.count))
         return not (branch.halted or self.fault) and self._succeeded.isdisjoint(taken)
 
