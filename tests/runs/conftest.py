@@ -71,12 +71,15 @@ CODE = """
         await ctx.step(lambda: act("timed") and time.time() - t0)
         return await ctx.suspend()
 
+    async def both(ctx, input):
+        return await ctx.parallel(lambda: ctx.suspend(), lambda: hang("slow"), idempotent=True)
+
     tools = [act, hang, pay, keyed]
     kids = {k: Agent(f"fake/{k}", description="A kid.", instructions="Obey.") for k in "ab"}
     main = Agent("fake/main", instructions="Obey.", tools=tools, agents=kids, memory=Memory())
     mastra = Mastra(
         agents={"main": main, "other": Agent("fake/main", instructions="Obey.")},
-        workflows={"ask": ask, "cut": cut, "keys": keys, "timed": timed},
+        workflows={"ask": ask, "cut": cut, "keys": keys, "timed": timed, "both": both},
         tools=tools,
     )
 """

@@ -261,3 +261,18 @@ def test_one_start_with_the_clock_a_year_ahead_stops_no_schedule(project, tmp_pa
     wait_for_a_fire(project.serve())
     wait_for_a_fire(project.serve(env=shifted_clock(tmp_path / "clock", YEAR)))
     wait_for_a_fire(project.serve())
+
+
+def test_a_value_for_an_interrupted_run_is_refused_rather_than_dropped(project, effects):
+    daemon = project.serve()
+    client = daemon.begin("workflows.run", workflow="both", run_id="r", stream=True)
+    step = client.event(type="tool-call", tool="suspend")["call_id"]
+    effects.wait_for("slow")
+    eventually(lambda: "suspend" in str(daemon.call("runs.trace", run_id="r")))  # it is stored
+    daemon.kill()
+    effects.release()
+    daemon = project.serve()
+    with pytest.raises(MastradError, match="waits for no value"):
+        daemon.call("workflows.resume", run_id="r", step=step, value="yes")
+    assert daemon.call("runs.resume", run_id="r")["status"] == "suspended"
+    assert daemon.call("workflows.resume", run_id="r", value="yes")["object"] == ["yes", "slow"]
