@@ -78,6 +78,8 @@ class Config(dict[str, Any]):
     """A path on this machine for this sandbox alone, the same at each start. Not yet made."""
     tenant: str = ""
     """A safe name for the end user, thread or run. Empty where everyone has the same files."""
+    owner: str = ""
+    """A safe name that all of one end user's sandboxes have in common, for sharing out limits."""
     private: tuple[Path, ...] = ()
     """What commands must never see: the project, then its state."""
     read_only: bool = False

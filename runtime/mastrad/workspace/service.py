@@ -70,7 +70,12 @@ class Workspaces:
             folder = self._state / "workspaces" / _folder_name(resolved.id) / (tenant or "shared")
         private, read_only = (self.catalog.root, self._state), spec.read_only
         config = Config(
-            folder=folder, tenant=tenant, private=private, read_only=read_only, temporary=temporary
+            folder=folder,
+            tenant=tenant,
+            owner=_digest(resource) if tenant and resource is not None else tenant,
+            private=private,
+            read_only=read_only,
+            temporary=temporary,
         )
         name = name if tenant in ("", ANONYMOUS) else f"{name}/{tenant}"
         reader = "" if by_client else thread or run_id or ""
