@@ -9,6 +9,7 @@ import pytest
 import trio.testing
 
 from mastrad import Agent, Mastra, MastradError
+from mastrad.core import scrubber
 from mastrad.models.local.fetch import GRANITE, fetch
 from mastrad.models.providers import WELL_KNOWN
 from tests.support.project import Project
@@ -28,6 +29,8 @@ def clean_process(monkeypatch, tmp_path):
         os.environ.pop(name or "", None)
     os.environ["no_proxy"] = "127.0.0.1,localhost"
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(scrubber, "_settings", {})
+    scrubber._find_process_secrets.cache_clear()
     yield
     os.environ.clear()
     os.environ.update(environment)

@@ -14,7 +14,7 @@ import trio
 from mastrad import CommandResult, SandboxGone, SandboxProvider
 from mastrad.core.errors import require_extra
 from mastrad.workspace.catalog import ENV_SCHEMA, closed_schema
-from mastrad.workspace.output import Capture, command_result
+from mastrad.workspace.output import CommandStream, command_result
 from mastrad.workspace.providers import Config, EnvVars, OnOutput
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class E2BSandbox:
         pid_file, seconds = f"/tmp/mastrad-{os.urandom(8).hex()}", math.ceil(timeout) + KILL_TIMEOUT
         quoted = {"cwd": shlex.quote(f"./{cwd or ''}"), "command": shlex.quote(command)}
         script = _RUN.format(seconds=seconds, pid_file=pid_file, **quoted)
-        out, err = Capture(on_output=on_output), Capture(on_output=on_output)
+        out, err = CommandStream(on_output), CommandStream(on_output)
         code = None
         try:
             with trio.move_on_after(timeout):
@@ -50,13 +50,16 @@ class E2BSandbox:
             if code is None:
                 with trio.move_on_after(KILL_TIMEOUT, shield=True), contextlib.suppress(Exception):
                     kill = _KILL.format(pid_file=pid_file)
-                    await _in_thread(self._run, kill, KILL_TIMEOUT, {}, Capture(), Capture())
-        return command_result(code, out.text(), err.text())
+                    unread = CommandStream()
+                    await _in_thread(self._run, kill, KILL_TIMEOUT, {}, unread, unread)
+        return command_result(code, out.close(), err.close())
 
     async def aclose(self) -> None:
         await _in_thread(self._remote.kill)
 
-    def _run(self, script: str, seconds: int, env: EnvVars, out: Capture, err: Capture) -> int:
+    def _run(
+        self, script: str, seconds: int, env: EnvVars, out: CommandStream, err: CommandStream
+    ) -> int:
         import e2b
 
         try:
@@ -74,7 +77,7 @@ class E2BSandbox:
         return 0
 
 
-def _deliver(capture: Capture, text: str) -> None:
+def _deliver(capture: CommandStream, text: str) -> None:
     with contextlib.suppress(trio.Cancelled, trio.RunFinishedError):
         trio.from_thread.check_cancelled()
         trio.from_thread.run_sync(capture.add, text)

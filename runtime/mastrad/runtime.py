@@ -27,8 +27,8 @@ from mastrad.runs.sweeper import Sweeper
 from mastrad.schedules.scheduler import Scheduler
 from mastrad.store.store import Store, open_store
 from mastrad.telemetry import Observer, open_telemetry
-from mastrad.tools.invoke import ThreadPool
 from mastrad.tools.mcp.tools import Servers
+from mastrad.tools.threads import ThreadPool
 from mastrad.workspace.service import Workspaces
 
 log = logging.getLogger(__name__)
@@ -120,8 +120,8 @@ class Runtime:
         self.scheduler.update(project.schedules)
         if (catalog := project.base.catalogs.workspaces) is not self.workspaces.catalog:
             self.workspaces.reload(catalog)
-        self.runs.slots.total_tokens = project.settings.daemon.max_runs
-        self.runs.max_queued = project.settings.daemon.max_queued
+        limits = project.settings.daemon
+        self.runs.admission.resize(limits.max_runs, limits.max_queued)
         await self.mcp.reload(project.settings.mcp)
 
         workers = self.runs.workers.values()

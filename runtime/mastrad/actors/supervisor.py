@@ -4,14 +4,14 @@ import contextlib
 import itertools
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, Literal
 
 import attrs
 import trio
 
-from mastrad.core.context import current_run_id
-from mastrad.core.errors import MastradError, describe, leaves
+from mastrad.core.context import enter_run
+from mastrad.core.errors import MastradError, describe, leaves, log_fault
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +155,7 @@ class Supervisor:
         }
 
     async def _supervise(self, child: Child) -> None:
-        current_run_id.set("")  # an actor outlives the run that starts it
+        enter_run("", None, {})  # an actor outlives the run that starts it
         crashes: list[float] = []
         with child.scope:
             while True:
@@ -171,8 +171,9 @@ class Supervisor:
                 if child.state == "starting" or len(crashes) > MAX_RESTARTS:
                     self._give_up(child)
                     return
-                trace = None if known else cause
-                log.error("%s crashed: %s", child.name, child.error, exc_info=trace)
+                log.error("%s crashed: %s", child.name, child.error)
+                if not known:
+                    log_fault(log, child.name, cause)
                 child.set_state("restarting")
                 await trio.sleep(FIRST_BACKOFF * 2 ** (len(crashes) - 1))
         self._forget(child)
@@ -200,6 +201,15 @@ class Supervisor:
     def _forget(self, child: Child) -> None:
         if self._children.get(child.name) is child:
             del self._children[child.name]
+
+
+@contextlib.contextmanager
+def contained(subject: str) -> Iterator[None]:
+    """Logs a fault in one piece of an actor's work, which then ends without crashing the actor."""
+    try:
+        yield
+    except Exception as error:
+        log_fault(log, subject, error)
 
 
 def remember[V](recent: dict[Any, V], key: object, value: V) -> None:

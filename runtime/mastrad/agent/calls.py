@@ -15,18 +15,18 @@ import trio
 from mastrad.agent.spec import Subagent
 from mastrad.core.context import USER_THREAD, RunContext
 from mastrad.core.convert import Invalid, converter, parse_json
-from mastrad.core.errors import suggest
+from mastrad.core.errors import outline, suggest
 from mastrad.core.events import ApprovalAnswered, ApprovalRequested, ToolCall, ToolOutput, ToolStart
 from mastrad.core.ids import approval_id, idempotency_key
 from mastrad.core.messages import Call, Part, ToolResult
 from mastrad.core.results import Approval
-from mastrad.core.secrets import redact
 from mastrad.job.delegation import delegate
 from mastrad.job.job import Job
-from mastrad.job.progress import unknown_effect
+from mastrad.job.progress import never_began, unknown_effect
 from mastrad.processors.screening import screen_result
 from mastrad.tools.definition import Tool
 from mastrad.tools.invoke import UserCodeError, invoke, plain
+from mastrad.tools.threads import Slot
 
 log = logging.getLogger(__name__)
 
@@ -104,16 +104,18 @@ async def _run(job: Job, work: _Ready) -> None:
             job.record(request := ApprovalRequested(id, call.id, call.tool, work.args))
             _await_approval(job, request)
         else:
-            job.record(ToolStart(call.id))
-            await job.run.journal.commit()  # after a crash, we know that it may have run
-            result = await _call_function(job, call, tool, work.checked)
+            async with job.threads.slot_for(tool.function) as slot:
+                job.record(ToolStart(call.id))
+                await job.run.journal.commit()  # after a crash, we know that it may have run
+                result = await _call_function(job, call, tool, work.checked, slot)
         if result and job.hooks:
             result = await screen_result(job, result)
     except BaseException:
         started = isinstance(job.progress.calls[call.id], ToolStart)
         can_go_on = isinstance(tool, Subagent) or tool.options.idempotent or not started
         if not (can_go_on and job.is_interrupted):
-            job.record(unknown_effect(call, "was interrupted"))
+            began = started or isinstance(tool, Subagent)
+            job.record(unknown_effect(call, "was interrupted") if began else never_began(call))
         raise
     if result:
         job.record(result)
@@ -126,7 +128,7 @@ async def _needs_approval(job: Job, call: Call, tool: Tool, keywords: dict[str, 
     try:
         return rule is True or bool(await invoke(functools.partial(rule, keywords), job.threads))
     except UserCodeError as error:
-        log.warning("a `require_approval` function failed, so approval is required: %s", error)
+        log.warning("a `require_approval` function raised %s, so it is required", outline(error))
         return True
 
 
@@ -134,7 +136,9 @@ def _await_approval(job: Job, request: ApprovalRequested) -> None:
     job.approvals.append(Approval(request.approval_id, job.path, request.tool, request.args))
 
 
-async def _call_function(job: Job, call: Call, tool: Tool, keywords: dict[str, Any]) -> ToolResult:
+async def _call_function(
+    job: Job, call: Call, tool: Tool, keywords: dict[str, Any], slot: Slot
+) -> ToolResult:
     context = _context(job, call) if tool.context_parameters else None
     function = functools.partial(
         tool.function, **keywords, **dict.fromkeys(tool.context_parameters, context)
@@ -142,16 +146,17 @@ async def _call_function(job: Job, call: Call, tool: Tool, keywords: dict[str, A
     abandoned = True
     try:
         with trio.move_on_after(tool.options.timeout):
-            value = await invoke(function, job.threads, tool.options.backend)
+            value = await invoke(function, slot, tool.options.backend)
             abandoned = False
             attached: list[Part] = []
             result = plain(value, attached)
             return ToolResult(call.id, call.tool, result, attachments=tuple(attached))
         return unknown_effect(call, f"timed out after {tool.options.timeout:g} s")
     except UserCodeError as error:
-        message = redact(error.message, job.run.context)
-        log.info("tool %r of %s failed: %s", call.tool, job.path, message)
-        return ToolResult(call.id, call.tool, plain(message), is_error=True)
+        log.info(
+            "tool %r of %s failed in run %s: %s", call.tool, job.path, job.run.id, outline(error)
+        )
+        return ToolResult(call.id, call.tool, plain(error.message), is_error=True)
     finally:
         if context:
             context.cancelled = abandoned

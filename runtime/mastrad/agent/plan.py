@@ -14,7 +14,6 @@ from mastrad.agent.spec import AgentSpec
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Message
 from mastrad.core.problems import Location, Problems
-from mastrad.core.secrets import redact
 from mastrad.job.job import Job
 from mastrad.job.progress import project
 from mastrad.models.base import Model, ModelRequest
@@ -105,8 +104,7 @@ async def _resolve(job: Job, function: Function, owner: Location) -> Any:
     try:
         return await invoke(functools.partial(function, job.context()), job.threads)
     except UserCodeError as error:
-        cause = redact(error.message, job.run.context)
-        raise UserCodeError(f"{location_of(function, owner)}: {cause}") from None
+        raise UserCodeError(f"{location_of(function, owner)}: {error.message}") from error
 
 
 async def _skills(agent: AgentSpec, job: Job) -> Skillset | None:

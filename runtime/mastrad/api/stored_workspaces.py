@@ -140,7 +140,7 @@ async def _record(service: Workspaces, id: str) -> dict[str, Any]:
     body = converter.unstructure(spec)
     for kind, source, provider in service.catalog.parts(spec):
         if provider:
-            complete = config.with_defaults(provider.config_schema or {}, source.config)
+            complete = config.with_defaults(provider, source.config)
             body[kind]["config"] = config.masked(provider, complete)
     return {**facts, **body}
 

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 
 from mastrad.core.convert import converter, parse
-from mastrad.core.errors import MastradError, describe, suggest
+from mastrad.core.errors import MastradError, describe, log_fault, suggest
 from mastrad.core.events import Sink
 from mastrad.runtime import Runtime
 
@@ -82,5 +82,5 @@ async def dispatch(runtime: Runtime, name: str, params: object, sink: Sink) -> A
     except MastradError:
         raise
     except Exception as error:
-        log.exception("%s met a fault", name)
+        log_fault(log, name, error)
         raise MastradError("internal_error", describe(error)) from None

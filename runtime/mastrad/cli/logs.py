@@ -7,23 +7,23 @@ import msgspec
 
 from mastrad.cli.terminal import sanitize
 from mastrad.core.context import current_run_id
-from mastrad.core.secrets import redact
+from mastrad.core.scrubber import scrub
 
 
 class Plain(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return sanitize(redact(super().format(record)))
+        return sanitize(scrub(super().format(record)))
 
 
 class Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
         line = {"time": f"{moment}.{int(record.msecs):03}Z", "level": record.levelname.lower()}
-        # Each run logs a record with `facts`. It has no free text, so it needs no redacting.
+        # Each run logs a record with `facts`. It has no free text, so it needs no scrubbing.
         if facts := getattr(record, "facts", None):
             line |= {"message": record.getMessage(), **facts}
         else:
-            text = redact(super().format(record)).encode(errors="replace").decode()
+            text = scrub(super().format(record)).encode(errors="replace").decode()
             line |= {"message": text, "logger": record.name}
             if run_id := current_run_id.get(None):
                 line["run_id"] = run_id

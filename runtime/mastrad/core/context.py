@@ -1,12 +1,17 @@
 """What a user's function can know about the run that calls it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any
 
 import attrs
 
-current_run_id: ContextVar[str] = ContextVar("current_run_id")  # for the logs
+from mastrad.core.scrubber import lazily, task_secrets
+from mastrad.core.secrets import in_context
+
+current_run_id: ContextVar[str] = ContextVar("current_run_id", default="")
+current_owner: ContextVar[Hashable] = ContextVar("current_owner", default=None)
+"""Whose share the current task uses, of whatever end users share."""
 USER_THREAD = "mastrad user code"  # a thread's name while it runs a user's function
 
 
@@ -26,3 +31,17 @@ class RunContext:
     """The same on every try of one tool call, and different for every other call."""
     cancelled: bool = False
     """Turns true once nobody waits for this call, so that a thread can stop by itself."""
+
+
+def owner_of(resource: str | None, thread: str | None, run_id: str) -> Hashable:
+    """Names the end user. With no `resource`, each thread or else each run counts as one."""
+    if resource is not None:
+        return "resource", resource
+    return ("run", run_id) if thread is None else ("thread", thread)
+
+
+def enter_run(run_id: str, owner: Hashable, context: dict[str, Any]) -> None:
+    """Tells the logs, the limiters and the scrubber which run the current task works for."""
+    current_run_id.set(run_id)
+    current_owner.set(owner)
+    task_secrets.set((lazily(in_context(context)),) if context else ())

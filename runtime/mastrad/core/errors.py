@@ -2,11 +2,17 @@
 
 import difflib
 import importlib.util
+import logging
 import sys
+import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-from mastrad.core.secrets import redact
+from mastrad.core.scrubber import scrub
+
+_PACKAGE = f"{Path(__file__).parents[1]}/"
 
 
 class MastradError(Exception):
@@ -30,13 +36,35 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
 
 def describe(error: BaseException) -> str:
     """Says what went wrong, with no traceback, exception group or secret."""
-    return redact("; ".join(map(_describe_one, leaves(error))))
+    return scrub("; ".join(map(_describe_one, leaves(error))))
 
 
 def _describe_one(error: BaseException) -> str:
     if isinstance(error, MastradError):
         return error.message
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
+    try:
+        return f"{type(error).__name__}: {error}".removesuffix(": ")
+    except BaseException:  # its `__str__` is a user's code too
+        return type(error).__name__
+
+
+def outline(error: BaseException) -> str:
+    """Says what was raised and where, for a log, without the message, which may quote a user."""
+    error = next(leaves(error))
+    if isinstance(error, MastradError):
+        return outline(error.__cause__) if error.__cause__ else error.code
+    steps = traceback.walk_tb(error.__traceback__)
+    places = [f"{frame.f_code.co_filename}:{line}" for frame, line in steps]
+    libraries = *map(sysconfig.get_path, ("stdlib", "purelib")), _PACKAGE, "<"
+    own = [place for place in places if not place.startswith(libraries)]
+    return " at ".join([type(error).__name__, *(own or places)[-1:]])
+
+
+def log_fault(log: logging.Logger, subject: str, error: BaseException) -> None:
+    """Logs an exception that nothing expected: its type and its stack, but not its message."""
+    error = next(leaves(error))
+    stack = "".join(traceback.format_tb(error.__traceback__, limit=-20)).rstrip()
+    log.error("%s met a fault: %s\n%s", subject, type(error).__name__, scrub(stack))
 
 
 def no_memory(agent: str) -> MastradError:

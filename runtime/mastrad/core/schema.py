@@ -51,7 +51,7 @@ class Schema:
         try:
             # The schema has been strict already; what is left to forgive is 1.0 for an integer.
             return msgspec.convert(value, self._cls, strict=False, dec_hook=_build_custom)
-        except Exception as error:  # a class's own validators may raise anything
+        except BaseException as error:  # a class's own validators may raise anything, or exit
             raise Invalid([((), describe(error), "")]) from None
 
     @functools.cached_property

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 import attrs
 
 from mastrad.actors.supervisor import ChildSpec
+from mastrad.core import scrubber
 from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.home import Home
 from mastrad.daemon.listener import BACKLOG, Listener
@@ -117,4 +118,5 @@ def _token(home: Home) -> tuple[str, str]:
     if not re.fullmatch(r"[\w.~+/=-]+", token, re.ASCII):
         message = f"the token in {source} may hold only ASCII letters, digits and -._~+/="
         raise MastradError("invalid_config", f"{message}. Change it.")
+    scrubber.register("token", token)
     return token, source

@@ -6,6 +6,7 @@ from mastrad.job.job import Job
 from mastrad.job.run import WORKFLOW, Runnable
 
 MAX_DEPTH = 8
+MAX_JOBS = 1024  # under way at once, below any one agent
 
 
 def tool_name(key: str) -> str:
@@ -23,11 +24,16 @@ async def delegate(
     options = to.options.overridden_by(options)
     child = Job(job.run, to, f"{job.path}/{key}", [Message(prompt)], options, job, call.id)
     job.run.bus.send(to.address, child)
+    for above in job.lineage():
+        above.descendants += 1
     try:
         await child.finished.wait()
     except BaseException:
         await child.stop("interrupted" if job.is_interrupted else "cancelled")
         raise
+    finally:
+        for above in job.lineage():
+            above.descendants -= 1
 
     result = child.result
     if result.status == "suspended":
@@ -48,4 +54,7 @@ def _refusal(job: Job, to: Runnable) -> str | None:
         return "The run's budget of tokens is spent."
     if len(above) > MAX_DEPTH:
         return f"Delegation may go {MAX_DEPTH} levels deep, and this is the last."
+    # A workflow's own code decides how wide it goes.
+    if any(j.descendants >= MAX_JOBS and not j.spec.id.startswith(WORKFLOW) for j in job.lineage()):
+        return f"{MAX_JOBS} delegations are under way in this run, which is the most."
     return None

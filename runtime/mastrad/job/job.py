@@ -1,25 +1,25 @@
 """A job, which is one agent's or workflow's part in a run, and the actor that serves jobs."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol
 
 import attrs
 import trio
 
 from mastrad.actors.bus import Bus, Request
-from mastrad.actors.supervisor import ChildSpec
+from mastrad.actors.supervisor import ChildSpec, contained
 from mastrad.core import events
-from mastrad.core.context import RunContext, current_run_id
+from mastrad.core.context import RunContext, enter_run, owner_of
 from mastrad.core.convert import converter
-from mastrad.core.errors import MastradError, describe, leaves
+from mastrad.core.errors import MastradError, describe, leaves, log_fault, outline
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
 from mastrad.core.messages import Message, Reply
 from mastrad.core.options import RunOptions
 from mastrad.core.results import Approval, Cost, Failure, FinishReason, RunResult, Status, Waiting
 from mastrad.job.progress import Progress
 from mastrad.job.run import Draft, Hook, Run, Runnable
-from mastrad.tools.invoke import ThreadPool
+from mastrad.tools.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 CANCEL_GRACE = 10.0
@@ -55,6 +55,8 @@ class Job:
     approvals: list[Approval] = attrs.Factory(list)
     waiting: list[Waiting] = attrs.Factory(list)
     workspace: Any = None
+    descendants: int = 0
+    """How many jobs are under way below it."""
     draft: Draft = attrs.field(init=False)
     hooks: tuple[Hook, ...] = attrs.field(init=False)
     threads: ThreadPool = attrs.field(init=False)
@@ -72,6 +74,10 @@ class Job:
     @property
     def result(self) -> RunResult:
         return self._result or self.outcome("running")
+
+    @property
+    def owner(self) -> Hashable:
+        return owner_of(self.run.resource, self.run.thread, self.run.id)
 
     @property
     def over_budget(self) -> bool:
@@ -178,7 +184,7 @@ class Job:
 
     async def attempt(self, executor: Executor, work: Awaitable[RunResult]) -> RunResult:
         """Awaits `work` in the job's scope, and makes a result of an error, stop or timeout."""
-        current_run_id.set(self.run.id)
+        enter_run(self.run.id, self.owner, self.run.context)
         self.threads = executor.threads
         if self.options.timeout:
             self.scope.relative_deadline = self.options.timeout
@@ -188,14 +194,17 @@ class Job:
         except Exception as error:
             cause = next(leaves(error))
             if not isinstance(cause, MastradError):
-                log.error("run %s met a fault", self.run.id, exc_info=cause)
-                cause = MastradError("internal_error", describe(cause))
-            return self.outcome("failed", error=cause)
+                log_fault(log, f"run {self.run.id}", cause)
+            elif cause.__cause__:
+                log.warning("%s raised %s in run %s", self.path, outline(cause), self.run.id)
+            code = cause.code if isinstance(cause, MastradError) else "internal_error"
+            return self.outcome("failed", error=MastradError(code, describe(cause)))
         if self.scope.cancelled_caught:
             if self.stopped_as:
                 return self.outcome(self.stopped_as)
             result = self.outcome("completed", "timeout")
-        executor.on_result(self.spec, self, result)
+        with contained(f"the scoring of run {self.run.id}"):
+            executor.on_result(self.spec, self, result)
         return result
 
     async def serve(self, executor: Executor) -> None:
@@ -233,7 +242,8 @@ def job_actor(address: str, bus: Bus[JobRequest], executor: Executor) -> ChildSp
 
     @trio.lowlevel.enable_ki_protection
     async def serve(request: JobRequest) -> None:
-        await request.serve(executor)
+        with contained(f"a job of {address}"):
+            await request.serve(executor)
 
     async def run(*, task_status: trio.TaskStatus[None]) -> None:
         task_status.started()

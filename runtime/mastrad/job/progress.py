@@ -64,6 +64,10 @@ def unknown_effect(call: Call, why: str) -> ToolResult:
     return ToolResult(call.id, call.tool, f"The call {why}. {UNKNOWN_EFFECT}", is_error=True)
 
 
+def never_began(call: Call) -> ToolResult:
+    return ToolResult(call.id, call.tool, "The call never began, so it did not run.", is_error=True)
+
+
 def project(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
     """Follows each reply with exactly one result for each of its calls, in the calls' order."""
     results = {entry.call_id: entry for entry in messages if isinstance(entry, ToolResult)}

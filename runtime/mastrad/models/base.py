@@ -1,8 +1,8 @@
 """The interface between the agent loop and a model."""
 
 import enum
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, Protocol, Self, runtime_checkable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import attrs
 
@@ -10,7 +10,6 @@ from mastrad.core.errors import MastradError
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
 from mastrad.core.messages import AnyMessage, Reply, ToolSpec
 from mastrad.core.options import RunOptions
-from mastrad.core.secrets import SHORTEST_SECRET, scrub
 
 Json = dict[str, Any]
 Emit = Callable[[TextDelta | ReasoningDelta | Retry], Awaitable[None]]
@@ -63,14 +62,6 @@ class ModelError(MastradError):
     ) -> None:
         super().__init__(code or recovery.value, message)
         self.recovery, self.retry_after = recovery, retry_after
-
-    def without(self, secrets: Iterable[str]) -> Self:
-        """Removes `secrets` from the message, since a provider may quote them."""
-        # A short key is a placeholder, such as "x", which also occurs inside ordinary words.
-        labels = dict.fromkeys(secrets, "[key]")
-        self.message = scrub(self.message, labels, whole_words_under=SHORTEST_SECRET)
-        self.args = (self.code, self.message, self.details)
-        return self
 
 
 class StaleReasoning(ModelError):

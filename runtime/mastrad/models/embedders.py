@@ -55,12 +55,12 @@ class RemoteEmbedder:
         return vectors
 
     async def _request(self, route: Route, texts: Sequence[str]) -> list[bytes]:
-        headers, secrets = self.provider.sign(self.provider.key(), "authorization")
+        headers = self.provider.sign(self.provider.key(), "authorization")
         body = msgspec.json.encode({"model": self.name.partition("/")[2], "input": texts})
         async with self.pool.post(route, route.post(headers), body) as response:
             data = await response.read_some(2**26)
             if response.status != 200:
-                raise classify(response.status, response.headers, data).without(secrets)
+                raise classify(response.status, response.headers, data)
         with contextlib.suppress(ValueError, RecursionError):
             rows = sorted(msgspec.json.decode(data, type=_Vectors).data, key=lambda row: row.index)
             if len(rows) == len(texts):

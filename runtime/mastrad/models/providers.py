@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection
 from typing import Any, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import attrs
 
+from mastrad.core import scrubber
 from mastrad.core.convert import text_or
-from mastrad.core.secrets import EnvRef, is_secret_name
+from mastrad.core.secrets import EnvRef, check_variable
 from mastrad.models.base import ModelError, Recovery
 
 text_or(EnvRef)
@@ -22,11 +23,6 @@ def _check_url(_: object, __: object, url: str) -> None:
         raise ValueError("base_url must hold no password; name a variable in api_key_env")
 
 
-def _check_variable(name: str | None, key: str) -> None:
-    if name is not None and not re.fullmatch(r"[A-Za-z_]\w*", name):
-        raise ValueError(f"{key} takes the name of an environment variable, not the key")
-
-
 def _check_header_name(_: object, __: object, name: str | None) -> None:
     if name is not None and not re.fullmatch(r"[A-Za-z0-9_.-]+", name):
         raise ValueError("a header's name takes letters, digits, `-`, `_` and `.`")
@@ -37,9 +33,7 @@ def _check_header_name(_: object, __: object, name: str | None) -> None:
 def _check_headers(_: object, __: object, headers: dict[str, str | EnvRef]) -> None:
     for name, value in headers.items():
         _check_header_name(_, __, name)
-        if isinstance(value, EnvRef):
-            _check_variable(value.env, "env")
-        elif not _is_header_value(value):
+        if isinstance(value, str) and not _is_header_value(value):
             raise ValueError(f"the header {name} holds a line break or another odd character")
 
 
@@ -49,7 +43,7 @@ class Provider:
 
     base_url: str = attrs.field(validator=_check_url)
     api_key_env: str | None = attrs.field(
-        default=None, validator=lambda _, field, name: _check_variable(name, field.name)
+        default=None, validator=lambda _, field, name: check_variable(name, field.name)
     )
     api: Literal["openai-chat", "openai-responses", "anthropic", "gemini"] = "openai-chat"
     api_key_header: str | None = attrs.field(default=None, validator=_check_header_name)
@@ -62,21 +56,22 @@ class Provider:
     def key(self) -> str | None:
         return _read(EnvRef(self.api_key_env)) if self.api_key_env else None
 
-    def sign(self, key: str | None, usual_header: str) -> tuple[dict[str, str], list[str]]:
-        """Returns a request's headers, and the secrets in them and in the URL."""
-        headers, secrets = {}, [key] if key else []
+    def register_secrets(self) -> None:
+        scrubber.register("base_url", self.base_url)
+        if self.api_key_env:
+            scrubber.register("key", EnvRef(self.api_key_env))
+        for name, value in self.headers.items():
+            scrubber.register(name, value, secret=isinstance(value, EnvRef))
+
+    def sign(self, key: str | None, usual_header: str) -> dict[str, str]:
+        """Returns a request's headers."""
+        headers = {}
         if key:
             name = (self.api_key_header or usual_header).lower()
             headers[name] = f"Bearer {key}" if name == "authorization" else key
         for name, given in self.headers.items():
-            headers[name.lower()] = value = given if isinstance(given, str) else _read(given)
-            if isinstance(given, EnvRef) or is_secret_name(name):
-                value = value.removeprefix(getattr(given, "prefix", ""))
-                secrets += value.split()[-1:]  # without any scheme, such as Bearer
-        for name, value in re.findall("([^&=]+)=([^&]+)", urlsplit(self.base_url).query):
-            if is_secret_name(name):
-                secrets += value, unquote(value)
-        return headers, secrets
+            headers[name.lower()] = given if isinstance(given, str) else _read(given)
+        return headers
 
 
 @attrs.frozen

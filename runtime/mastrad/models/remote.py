@@ -61,7 +61,7 @@ class RemoteModel:
             self._route = route or Route.to(provider.base_url, path)
         except HttpError as error:
             raise model_error(error) from None
-        headers, self._secrets = provider.sign(key, self._api.key_header)
+        headers = provider.sign(key, self._api.key_header)
         self._head = self._route.post({**self._api.headers, **headers})
         self._price = Price(provider, target.id)
 
@@ -73,9 +73,7 @@ class RemoteModel:
             stops = StopFilter(sequences, emit)
             return await stops.end(await self._request_with_recovery(request, stops.emit))
         except HttpError as error:
-            raise model_error(error).without(self._secrets) from None
-        except ModelError as error:
-            raise error.without(self._secrets) from None
+            raise model_error(error) from None
 
     async def _request_with_recovery(self, request: ModelRequest, emit: Emit) -> Reply:
         """Sends the request, and again without signatures if the provider finds them stale.
@@ -88,8 +86,8 @@ class RemoteModel:
         except StaleReasoning as error:
             if (messages := strip_signatures(request.messages)) == list(request.messages):
                 raise
-            reason = f"{self.name}: {error.without(self._secrets).message}"
-        log.info("%s Asking again without the earlier reasoning.", reason)
+            reason = f"{self.name}: {error.message}"
+        log.info("%s refused its earlier reasoning, and is asked again without it", self.name)
         if reader.drafts:
             await emit(Retry(self.name, 0, reason))
         request = attrs.evolve(request, messages=messages)

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import random
 import re
-import string
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ import trio
 
 from mastrad.core.events import Retry
 from mastrad.core.messages import Reply
-from mastrad.core.secrets import redact
+from mastrad.core.scrubber import scrub
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery, StaleReasoning
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,6 @@ LONGEST_RETRY_AFTER = 120.0
 MAX_ERROR = 2**16
 MAX_MESSAGE = 500
 
-_KEY_CHARACTERS = string.ascii_letters + string.digits + "!#$%&*+-./:=?@^_|~"
 # A key, a region or a model may be refused with a 400, and a day's quota with a 429 and a delay.
 _ACCESS_DENIED = re.compile(
     "insufficient_quota|spend_limit|credit balance|API usage limits|billing_hard_limit"
@@ -65,7 +63,8 @@ async def generate(
         try:
             return await models[position].generate(request, emit)
         except ModelError as error:
-            reason = f"{models[position].name}: {error.message}"
+            reason = f"{models[position].name}: {scrub(error.message)}"
+            log.info("%s failed: %s", models[position].name, summarise(error))
             delay = _delay(error, retries) if retries < max_retries else None
             may_fall_back = error.recovery in (Recovery.RETRY, Recovery.FALL_BACK)
             if delay is not None:
@@ -76,9 +75,13 @@ async def generate(
             else:
                 message = "\n".join([*earlier_failures, reason])
                 raise ModelError(error.recovery, message, code=error.code) from None
-        log.info("%s Trying %s in %.1f s.", reason, models[position].name, delay)
         await emit(Retry(models[position].name, delay, reason))
         await trio.sleep(delay)
+
+
+def summarise(error: ModelError) -> str:
+    """Gives the code and any HTTP status, without the provider's words, which may quote a user."""
+    return ", ".join([error.code, *re.findall(r"\bHTTP \d{3}\b", error.message)[:1]])
 
 
 def _delay(error: ModelError, retries: int) -> float | None:
@@ -115,10 +118,8 @@ def classify(status: int, headers: Mapping[str, str], body: bytes) -> ModelError
 
 
 def excerpt(text: str) -> str:
-    """Shortens a provider's message. It never cuts a key in two, which would escape scrubbing."""
-    if len(text := redact(text)) > MAX_MESSAGE:
-        text = text[:MAX_MESSAGE].rstrip(_KEY_CHARACTERS)
-    return f"{text.rstrip('. ') or 'no reason was given'}."
+    """Shortens a provider's message. It is scrubbed first, since the cut could divide a key."""
+    return f"{scrub(text)[:MAX_MESSAGE].rstrip('. ') or 'no reason was given'}."
 
 
 def _status_in(text: str) -> int:

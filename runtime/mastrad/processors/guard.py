@@ -1,6 +1,5 @@
 """Guards that trip a run: a policy that a model enforces, and a limit on the size of input."""
 
-import logging
 from typing import Any
 
 import attrs
@@ -11,9 +10,9 @@ from mastrad.core.messages import Message, Part
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, caller
 from mastrad.models.base import ModelChoice, ModelError
+from mastrad.models.retry import summarise
 from mastrad.processors.definition import Judging, Processor, Tripwire
 
-log = logging.getLogger(__name__)
 _TASK = (
     "You enforce this policy for an assistant:\n\n{}\n\n"
     "You are given either an `input` to the assistant or an `output` from it. Give a `reason` in "
@@ -40,7 +39,7 @@ class Guard(Judging):
     policy: str = attrs.field(validator=_in_words, kw_only=False)
     model: ModelChoice | None = None
     reason: str = attrs.field(default="That is against this agent's policy.", validator=_in_words)
-    """The tripwire's. The judge's own goes only to the log, since it may quote what it blocked."""
+    """The tripwire's. The judge's own is dropped, since it may quote what it blocked."""
     retry: bool = False
     timeout: float = attrs.field(default=60.0, validator=positive)
     location: Location = attrs.field(factory=caller, init=False, repr=False)
@@ -60,11 +59,9 @@ class Guard(Judging):
             message = f"the judge gave no verdict in {self.timeout:g} s. Raise `timeout`."
             raise MastradError("no_verdict", message) from None
         except ModelError as error:  # a provider may quote the text too
-            log.error("the guard in %s could not ask its judge: %s", self.location, error)
-            message = f"the judge could not be asked ({error.code}). The log says why."
+            message = f"the judge could not be asked ({summarise(error)}). Check its model and key."
             raise MastradError(error.code, message) from None
         if not verdict.allowed:
-            log.info("the guard in %s tripped: %s", self.location, verdict.reason[:500])
             raise Tripwire(self.reason, retry=self.retry)
 
 

@@ -1,24 +1,22 @@
 """Calls processors' hooks on what goes to the model, and on what comes from it."""
 
 import functools
-import logging
 from typing import Any
 
 import attrs
 import msgspec
 
 from mastrad.core.convert import Invalid, parse_json
-from mastrad.core.errors import MastradError
+from mastrad.core.errors import MastradError, outline
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta, ToolCall, TripwireFired
 from mastrad.core.messages import Call, Message, Reply, ToolResult
-from mastrad.core.secrets import redact
+from mastrad.core.scrubber import output_scrubber
 from mastrad.job.job import Job
 from mastrad.job.run import Hook
 from mastrad.models.base import ModelRequest
 from mastrad.processors.definition import INPUT_TEXT, Tripwire
 from mastrad.tools.invoke import UserCodeError, invoke, plain
 
-log = logging.getLogger(__name__)
 MAX_RETRIES = 2
 
 
@@ -41,12 +39,12 @@ async def call_hook(
         value = await invoke(functools.partial(hook.function, *args, **extras), job.threads)
     except UserCodeError as error:
         if isinstance(cause := error.__cause__, Tripwire):
-            raise Tripped(TripwireFired(cause.reason, hook.processor, cause.retry)) from None
+            reason = output_scrubber().mask(str(cause.reason))
+            raise Tripped(TripwireFired(reason, hook.processor, cause.retry)) from None
         if isinstance(cause, MastradError):
             raise failure(hook, f"failed: {error.message}") from None
-        # An exception may quote the very text that was to be removed, so no client reads it.
-        log.error("%s: %s", hook.location, redact(error.message, job.run.context))
-        raise failure(hook, f"raised {type(cause).__name__}. The log has its message.") from None
+        # Its message may quote the very text that was to be removed.
+        raise failure(hook, f"raised {outline(error)}.") from error
     if value is None:
         return args[-1]
     if not isinstance(value, returns):

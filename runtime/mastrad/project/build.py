@@ -22,7 +22,7 @@ from mastrad.core import __version__
 from mastrad.core.errors import MastradError, install_fix
 from mastrad.core.home import SETTINGS, STATE, Home
 from mastrad.core.problems import Location, Problems
-from mastrad.core.secrets import redact
+from mastrad.core.secrets import in_variable
 from mastrad.definitions import Definitions
 from mastrad.project.discovery.folders import CLUTTER, INSTALLED, Folder, is_own
 from mastrad.project.discovery.modules import Import, imports_in
@@ -201,14 +201,15 @@ def _requirement_files(root: Path) -> set[Path]:
 
 def _report_secrets(files: set[Path], variables: Mapping[str, str], problems: Problems) -> None:
     keys = {
-        name: value
+        secret.text: name
         for name, value in variables.items()
-        if len(value) >= SHORTEST_KEY and value[0] != "/" and redact(value, {name: value}) != value
+        for secret in in_variable(name, value)
+        if secret.certain and len(secret.text) >= SHORTEST_KEY and secret.text[0] != "/"
     }
     for file in sorted(files) if keys else ():
         text = file.read_text("latin-1")
-        for name, value in keys.items():
-            if redact(text, {name: value}) != text:
+        for key, name in keys.items():
+            if key in text:
                 fix = "Read it from the environment. If it is no secret, rename the variable."
                 problems.error(Location(file), f"the file holds the value of {name}", fix=fix)
 

@@ -93,6 +93,10 @@ def load_settings(home: Home, problems: Problems) -> Settings | None:
         except Invalid as invalid:
             invalid.report(functools.partial(locate, home), problems)
         else:
+            for provider in settings.providers.values():
+                provider.register_secrets()
+            for server in settings.mcp.values():
+                server.register_secrets()
             _check_names(settings, home, problems)
             return settings
     return None

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -13,6 +13,7 @@ import attrs
 import trio
 
 from mastrad.actors.bus import Bus
+from mastrad.core.context import owner_of
 from mastrad.core.convert import converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Entry, Sink
@@ -22,6 +23,7 @@ from mastrad.definitions import Definitions, RootSpec
 from mastrad.job.job import Job, JobRequest
 from mastrad.job.run import Publisher, Run
 from mastrad.models.catalog import Models
+from mastrad.runs.admission import Admission
 from mastrad.runs.events import RELAY_LEASE, ending_events, send_all, stored_events
 from mastrad.runs.worker import Worker, release_idle
 from mastrad.store.journal import StoredEntry
@@ -70,9 +72,7 @@ class Runs:
     discard_files: Callable[[str], Awaitable[None]]
     recovers: bool
     """Whether this process takes up runs that nobody has asked it for."""
-    slots: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(1))
-    """For root jobs only: a delegation that waited for its parent's slot would wait for ever."""
-    max_queued: int = 0
+    admission: Admission = attrs.Factory(Admission)
     workers: dict[str, Worker] = attrs.Factory(dict)
     closed: tuple[str, str] | None = None
     """The code and message with which new runs are refused."""
@@ -90,7 +90,7 @@ class Runs:
         if new.run_id not in self.workers:
             definitions = self.directory.definitions
             screened = definitions.runnables[new.agent].hooks.screens_input
-            with self._admit():
+            with self._admit(new.resource, new.thread, new.run_id):
                 claimed = await self.store.runs.create(new, () if screened else input, fresh=fresh)
             if claimed:
                 worker = self._launch(claimed, new, definitions, input, {}, screened)
@@ -122,7 +122,7 @@ class Runs:
             await self.end(run)
             return None
         definitions, detached = self.directory.definitions, run.detached or detach
-        with self._admit(limited):
+        with self._admit(run.resource, run.thread, run_id, limited):
             entries = await self.store.runs.entries(run_id)
             recoveries = run.recoveries + (recovery and run.crashed)
             claimed = await self.store.runs.claim(run, detached=detached, recoveries=recoveries)
@@ -173,6 +173,8 @@ class Runs:
             release_idle(claimed, run, entries, error)
             self._notify_changed(run_id)
             await claimed.claim.commit()
+            if run.request.context:
+                self.store.database.wipe_log_soon()
             if run.request.temporary_workspace:
                 await self.discard_files(run_id)
 
@@ -277,29 +279,30 @@ class Runs:
                     worker.job.cancel("interrupted")  # all at once, or a queued one would begin
                     nursery.start_soon(worker.job.stop)
 
-    def check_room(self, limited: bool = True) -> None:
+    def check_room(self, owner: Hashable, thread: str | None, limited: bool = True) -> None:
         if self.closed:
             raise MastradError(*self.closed)
-        if limited and len(self) >= self.slots.total_tokens + self.max_queued:
-            raise MastradError(
-                "overloaded",
-                f"{len(self)} runs are under way or queued. Try again later, "
-                "or raise [daemon] max_runs or max_queued in mastra.toml.",
-            )
+        if limited:
+            self.admission.check(owner, thread)
 
     def forget(self, worker: Worker) -> None:
+        self.admission.leave(worker.job.owner, worker.job.run.thread)
         if self.workers.get(worker.job.run.id) is worker:
             del self.workers[worker.job.run.id]
 
     @contextlib.contextmanager
-    def _admit(self, limited: bool = True) -> Iterator[None]:
+    def _admit(
+        self, resource: str | None, thread: str | None, run_id: str, limited: bool = True
+    ) -> Iterator[None]:
         """Counts a run while it is being claimed. Its caller must launch it with no checkpoint."""
-        self.check_room(limited)
+        self.check_room(owner := owner_of(resource, thread, run_id), thread, limited)
+        self.admission.enter(owner, thread)
         self._admitting += 1
         try:
             yield
         finally:
             self._admitting -= 1
+            self.admission.leave(owner, thread)
 
     def _launch(
         self,
@@ -334,6 +337,7 @@ class Runs:
             if last.job.run.turn < run.turn:
                 worker.ahead, self._last_turns[run.thread] = last.job.finished, worker
         self.workers[run.id] = worker
+        self.admission.enter(job.owner, run.thread)
         self.bus.send(spec.address, worker)
         return worker
 

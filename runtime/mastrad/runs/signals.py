@@ -8,6 +8,7 @@ import math
 import msgspec
 import trio
 
+from mastrad.core.context import owner_of
 from mastrad.core.errors import MastradError
 from mastrad.core.events import (
     Answer,
@@ -117,7 +118,7 @@ async def _send_answer(
     run_id, signals = run.result.run_id, runs.store.signals
     # Whatever could refuse the answer comes first, since a stored one will take effect.
     await runs.has_agent(run)
-    runs.check_room()
+    runs.check_room(owner_of(run.resource, run.thread, run_id), run.thread)
     await signals.send(run_id, Signal("answer", waiting.n, answer))
     while True:
         if run.result.status == "running":  # its other calls are, and it suspends after them

@@ -15,7 +15,8 @@ from typing import Any
 import attrs
 import trio
 
-from mastrad.core.errors import MastradError
+from mastrad.actors.supervisor import contained
+from mastrad.core.errors import MastradError, log_fault
 from mastrad.core.results import RESUMABLE
 from mastrad.job.job import CANCEL_GRACE
 from mastrad.runs.manager import MAX_RECOVERIES, POLL, Runs
@@ -120,7 +121,8 @@ class Sweeper:
 
         async def run() -> None:
             try:
-                with contextlib.suppress(MastradError):  # a store's fault shows in the status
+                # A store's fault shows in the status.
+                with contained(f"the sweeper's {name}"), contextlib.suppress(MastradError):
                     await function(*args)
             finally:
                 self._busy.discard(name)
@@ -165,6 +167,10 @@ class Sweeper:
             if self.retention_days and run_id not in self._refused and not runs.closed:
                 log.warning("run %s cannot go on for now: %s", run_id, error)
             self._refused.add(run_id)
+        except Exception as error:  # such as a row that cannot be read, which must not stop others
+            if run_id not in self._refused:
+                log_fault(log, f"taking up run {run_id}", error)
+            self._refused.add(run_id)
 
     async def _recover_one_at_a_time(self, last_chance: list[StoredRun]) -> None:
         """Resumes runs singly, so that one that kills the process spends no other's last chance."""
@@ -183,6 +189,7 @@ class Sweeper:
             with contextlib.suppress(MastradError):
                 days = self.retention_days()
                 if days and (count := await store.runs.delete_finished(trusted - days * DAY)):
+                    store.database.wipe_log_soon()
                     log.info("deleted %d runs that finished over %g days ago", count, days)
                 await self._workspaces.discard_abandoned(store.runs.unfinished)
             await trio.sleep(HOUR)

@@ -17,8 +17,9 @@ from mastrad.core.messages import ToolResult
 from mastrad.core.results import RESUMABLE, Cost, Failure, RunResult
 from mastrad.definitions import Definitions
 from mastrad.job.job import Executor, Job
-from mastrad.job.progress import Progress, unknown_effect
+from mastrad.job.progress import Progress, never_began, unknown_effect
 from mastrad.processors.screening import screen_input
+from mastrad.runs.admission import Admission
 from mastrad.runs.events import Buffer, Relay, send_all, stored_events
 from mastrad.store.journal import StoredEntry
 from mastrad.store.runs import Claimed, StoredRun
@@ -29,7 +30,7 @@ log = logging.getLogger("mastrad.runs")
 
 class Manager(Protocol):
     store: Store
-    slots: trio.CapacityLimiter
+    admission: Admission
     discard_files: Callable[[str], Awaitable[None]]
 
     async def wait_for_turn(self, thread: str, turn: int) -> None: ...
@@ -102,21 +103,15 @@ class Worker:
         return bool(self._relay and not run.journal.released and self._relay.flush(run.journal))
 
     async def _execute(self, executor: Executor) -> RunResult:
-        job, slots = self.job, self._manager.slots
+        job = self.job
         if job.hooks and not await self._take_input():
             return job.outcome("completed", "tripwire")
         if self._queued and job.run.thread:
             if self.ahead is not None:
                 await self.ahead.wait()
             await self._manager.wait_for_turn(job.run.thread, job.run.turn)
-        if slots.available_tokens > 0:
-            slots.acquire_nowait()  # which spares a trip through the scheduler
-        else:
-            await slots.acquire()
-        try:
+        async with self._manager.admission.slots.hold(job.owner):
             return await executor.execute(job.spec, job)
-        finally:
-            slots.release()
 
     async def _catch_up(self, sink: Sink, after: int) -> None:
         """Replays what the sink has missed. New events wait, so there is no gap and no repeat."""
@@ -166,6 +161,8 @@ class Worker:
         if self._relay:
             self._manager.store.signals.end_relay(run.journal)
         run.journal.release(result, run.events.seq + len(events.ending(result)))
+        if run.context:
+            self._manager.store.database.wipe_log_soon()
 
     def _finish(self, result: RunResult) -> None:
         if self.lost:
@@ -193,6 +190,10 @@ def release_idle(
             case ApprovalRequested():
                 text = "The call did not run, since it was never approved."
                 closed = ToolResult(call.id, call.tool, text, is_error=True)
+            case None | events.ApprovalAnswered():
+                closed = never_began(call)
+            case events.ToolCall() if not any(each.job == call.id for each in entries):
+                closed = never_began(call)
             case _:
                 closed = unknown_effect(call, "was interrupted")
         seq += 1
@@ -213,7 +214,8 @@ def release_idle(
 def _log_end(job: Job, seconds: float) -> None:
     result = job.result
     if result.error:
-        log.warning("run %s of %s failed: %s", result.run_id, job.path, result.error.message)
+        message = "run %s of %s failed with %s. `mastrad trace %s` says why."  # it may quote a user
+        log.warning(message, result.run_id, job.path, result.error.code, result.run_id)
         return
     facts = {
         "run_id": result.run_id,
@@ -223,5 +225,5 @@ def _log_end(job: Job, seconds: float) -> None:
         "seconds": round(seconds, 3),
         "tokens": result.usage.total_tokens,
     }
-    ending = result.problem or "completed"
+    ending = "was stopped by a tripwire" if result.tripwire else result.problem or "completed"
     log.info("run %s of %s %s", result.run_id, job.path, ending, extra={"facts": facts})

@@ -24,7 +24,8 @@ from mastrad.runs.manager import Runs
 from mastrad.schedules.definition import ScheduleSpec
 from mastrad.store.runs import NewRun, Request
 from mastrad.store.schedules import ScheduleState
-from mastrad.tools.invoke import ThreadPool, UserCodeError, invoke
+from mastrad.tools.invoke import UserCodeError, invoke
+from mastrad.tools.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 

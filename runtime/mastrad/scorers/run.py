@@ -18,7 +18,8 @@ from mastrad.models.catalog import Models
 from mastrad.models.judge import CheckJudge, Judge
 from mastrad.scorers.definition import Function, Scorer
 from mastrad.tools.definition import location_of
-from mastrad.tools.invoke import ThreadPool, invoke
+from mastrad.tools.invoke import invoke
+from mastrad.tools.threads import ThreadPool
 
 PARAMETERS = ("input", "output", "expected", "calls", "result", "ctx")
 _TASK = (

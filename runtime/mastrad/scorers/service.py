@@ -7,25 +7,27 @@ import collections
 import contextlib
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import attrs
 import trio
 
-from mastrad.actors.supervisor import ChildSpec
-from mastrad.core.context import RunContext, current_run_id
+from mastrad.actors.fair import FairLimiter
+from mastrad.actors.supervisor import ChildSpec, contained
+from mastrad.core.context import RunContext, enter_run, owner_of
 from mastrad.core.convert import converter, load
-from mastrad.core.errors import describe
+from mastrad.core.errors import describe, outline
 from mastrad.core.results import RunResult
-from mastrad.core.secrets import redact
+from mastrad.core.scrubber import scrub
 from mastrad.job.job import Job
 from mastrad.job.progress import Progress
 from mastrad.models.catalog import Models
 from mastrad.scorers.run import ScoredAnswer, ScorerSpec, Verdict, run_scorer
 from mastrad.store.scores import PendingScore, Score
 from mastrad.store.store import Store
-from mastrad.tools.invoke import ThreadPool
+from mastrad.tools.threads import ThreadPool
 from mastrad.workspace.catalog import Binding
 from mastrad.workspace.service import Workspaces
 
@@ -52,12 +54,18 @@ class _Due:
     answered: trio.Event | None = None
     """Set once the caller has the answer."""
 
+    @property
+    def owner(self) -> Hashable:
+        context = self.answer.context
+        return owner_of(context.resource, context.thread, context.run_id)
+
 
 class Scoring:
     def __init__(self, store: Store, models: Models, workspaces: Workspaces, deps: Any) -> None:
         self._store, self._models, self._workspaces, self._deps = store, models, workspaces, deps
         self._threads = ThreadPool()  # not an agent's, whose tools must not wait for a scorer
-        self._send, self._waiting = trio.open_memory_channel[_Due](MAX_WAITING + WORKERS)
+        self._send, self._waiting = trio.open_memory_channel[_Due](math.inf)
+        self._places, self._workers = FairLimiter(MAX_WAITING + WORKERS), FairLimiter(WORKERS)
         self._unscored = collections.Counter[str]()
         self._scored = trio.lowlevel.ParkingLot()
         self._kept: dict[str, list[ScoredAnswer]] = {}
@@ -81,8 +89,8 @@ class Scoring:
         for scorer in scorers:
             if draw >= scorer.definition.sample or scorer.needs_expected:
                 continue
-            if self._waiting.statistics().current_buffer_used >= MAX_WAITING:
-                full = f"it was not scored, since {MAX_WAITING} others wait. Lower `sample`."
+            if not self._places.has_room(job.owner):
+                full = "it was not scored, since too many others wait. Lower `sample`."
                 self._save(scorer.key, answer, full, None)
                 continue
             body = {"result": converter.unstructure(attrs.evolve(result, text=""))}
@@ -96,7 +104,8 @@ class Scoring:
         """Queues the scores that dead processes left pending. `agents` is by address."""
         while adopted := await self._store.scores.adopt(set(agents), WORKERS):
             for pending in adopted:
-                await self._restore(agents[pending.address], pending)
+                with contained(f"a score of run {pending.run_id}"):
+                    await self._restore(agents[pending.address], pending)
             for pending in adopted:
                 await self.drain(pending.run_id)
 
@@ -114,6 +123,7 @@ class Scoring:
         found = {}
 
         async def score(scorer: ScorerSpec) -> None:
+            enter_run(answer.context.run_id, None, answer.context.context)
             found[scorer.key] = await self._score(scorer, answer, None)
 
         async with trio.open_nursery() as nursery:
@@ -127,6 +137,7 @@ class Scoring:
             await self._scored.park()
 
     def _queue(self, due: _Due) -> None:
+        self._places.take(due.owner)
         self._send.send_nowait(due)
         self._unscored[due.answer.result.run_id] += 1
 
@@ -156,26 +167,26 @@ class Scoring:
         self._queue(_Due(scorer, answer, pending.job))
 
     async def _serve(self, *, task_status: trio.TaskStatus[None]) -> None:
-        async with trio.open_nursery() as workers:
-            for _ in range(WORKERS):
-                workers.start_soon(self._work)
+        async with trio.open_nursery() as nursery:
             task_status.started()
+            async for due in self._waiting:
+                nursery.start_soon(self._work, due)
 
-    async def _work(self) -> None:
-        async for due in self._waiting:
-            current_run_id.set(run_id := due.answer.result.run_id)
-            try:
-                if due.answered is not None:
-                    await due.answered.wait()
-                if error := (await self._score(due.scorer, due.answer, due.job)).error:
-                    log.warning(
-                        "scorer %r of %s failed: %s", due.scorer.key, due.answer.path, error
-                    )
-            finally:
-                self._unscored[run_id] -= 1
-                if not self._unscored[run_id]:
-                    del self._unscored[run_id]
-                    self._scored.unpark_all()
+    async def _work(self, due: _Due) -> None:
+        run_id = due.answer.result.run_id
+        enter_run(run_id, due.owner, due.answer.context.context)
+        try:
+            if due.answered is not None:
+                await due.answered.wait()
+            async with self._workers.hold(due.owner):
+                with contained(f"a score of run {run_id}"):
+                    await self._score(due.scorer, due.answer, due.job)
+        finally:
+            self._places.release(due.owner)
+            self._unscored[run_id] -= 1
+            if not self._unscored[run_id]:
+                del self._unscored[run_id]
+                self._scored.unpark_all()
 
     async def _score(self, scorer: ScorerSpec, answer: ScoredAnswer, job: str | None) -> Score:
         outcome: Verdict | str
@@ -183,13 +194,14 @@ class Scoring:
             outcome = await run_scorer(scorer, answer, self._models, self._threads)
         except Exception as error:
             outcome = describe(error)
+            log.warning("scorer %r of %s failed: %s", scorer.key, answer.path, outline(error))
         return self._save(scorer.key, answer, outcome, job)
 
     def _save(
         self, scorer: str, answer: ScoredAnswer, outcome: Verdict | str, job: str | None
     ) -> Score:
         text = outcome if isinstance(outcome, str) else outcome.reason
-        text = redact(redact(text), answer.context.context)[:MAX_TEXT]
+        text = scrub(text)[:MAX_TEXT]
         text = text.encode(errors="replace").decode()
         whose = answer.result.run_id, answer.path, scorer
         if isinstance(outcome, str):
@@ -197,4 +209,6 @@ class Scoring:
         else:
             score = Score(*whose, outcome.score, text or None)
         self._store.scores.add(score, job)
+        if answer.context.context:  # which the pending score may have held
+            self._store.database.wipe_log_soon()
         return score

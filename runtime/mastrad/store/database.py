@@ -29,6 +29,7 @@ LINGER = 0.02  # how long a unit that nobody waits for may stay uncommitted
 RETRY_AFTER = 0.1
 PAUSE = 0.02
 REQUEST_TIMEOUT = 20.0  # how long a client's request waits for a fault to pass
+WIPE_WITHIN = 1.0  # each wipe costs a checkpoint, so many runs share one
 READERS = 4  # each keeps its descriptors and its cache
 LARGE = 2**18  # bytes; a unit of this size may be the only one that has no room
 
@@ -69,6 +70,7 @@ class Database:
         self.fatal: MastradError | None = None
         """A fault that will not pass."""
         self._wipes: list[trio.Event] = []
+        self._wipe_at = math.inf
         self.last_error: MastradError | None = None
         """Why nothing can be written at present, if that is so."""
         self.stopping = False
@@ -79,7 +81,7 @@ class Database:
             _finish(unit, self.fatal)
         else:
             if not self._queue:
-                self._linger.deadline = trio.current_time() + LINGER
+                self._wake_by(trio.current_time() + LINGER)
             self._queue.append(unit)
             self._last = unit
         return unit
@@ -132,9 +134,14 @@ class Database:
         If a long read is in the way, this returns, and the writer goes on trying.
         """
         self._wipes.append(wiped := trio.Event())
-        self._urgent.set()
+        self.wipe_log_soon(0)
         with trio.move_on_after(RETRY_AFTER * 5):
             await wiped.wait()
+
+    def wipe_log_soon(self, within: float = WIPE_WITHIN) -> None:
+        """Has the writer empty the log, after the writes that are queued now."""
+        self._wipe_at = min(self._wipe_at, trio.current_time() + within)
+        self._wake_by(self._wipe_at)
 
     def check(self) -> MastradError | None:
         """Returns the reason why nothing can be written, if there is one."""
@@ -161,6 +168,7 @@ class Database:
                 raise self._explain(error) from None
             self._inodes = {p: p.stat().st_ino for p in (self._path, Path(f"{self._path}-wal"))}
             self.stopping = False
+            self.wipe_log_soon()  # a process that died may have left a run's context there
             task_status.started()
             try:
                 while True:
@@ -177,6 +185,11 @@ class Database:
         """Commits what is queued. Later units wait until all of these have settled."""
         batch, self._queue = self._queue, []
         self._urgent, self._linger = trio.Event(), trio.CancelScope()
+        # A wipe that is asked for later waits for the next round, and so for its own writes.
+        now, wipes = trio.current_time(), None
+        if self._wipe_at <= now or (self.stopping and self._wipe_at < math.inf):
+            wipes, self._wipes, self._wipe_at = self._wipes, [], math.inf
+        self._wake_by(self._wipe_at)
         for unit in batch:
             unit.started = True
         while batch or (self.last_error and not self.fatal):
@@ -191,14 +204,16 @@ class Database:
                     return
                 with trio.CancelScope(shield=bool(batch)):
                     await trio.sleep(RETRY_AFTER)
-        if self._wipes and not self.fatal:
-            wipes, self._wipes = self._wipes, []
+        if wipes is not None and not self.fatal:
             if await self._in_thread(truncate_log, connection):
                 for wiped in wipes:
                     wiped.set()
             else:
                 self._wipes += wipes
-                self._linger.deadline = trio.current_time() + LINGER
+                self.wipe_log_soon(LINGER)
+
+    def _wake_by(self, deadline: float) -> None:
+        self._linger.deadline = min(self._linger.deadline, deadline)
 
     def _finish_settled(self, units: list[Unit]) -> list[Unit]:
         """Wakes the waiters of the units that have settled or must give up. Returns the others."""

@@ -22,9 +22,10 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from mastrad.core import __version__
 from mastrad.core.convert import Invalid, parse_json
+from mastrad.core.errors import log_fault
 from mastrad.core.events import Entry, Finish
 from mastrad.core.messages import NO_USAGE, AnyMessage, Call, Message, Part, Reply, ToolResult
-from mastrad.core.secrets import redact
+from mastrad.core.scrubber import scrub
 from mastrad.telemetry.spans import ROOT, Span, SpanBuilder, trace_id
 
 log = logging.getLogger(__name__)
@@ -66,8 +67,8 @@ class Exporter:
         builder = self._runs.pop(run_id, None) or SpanBuilder(start, self._end)
         try:
             builder.add(job, agent, time.time(), entry)
-        except Exception:
-            log.exception("tracing run %s failed", run_id)
+        except Exception as error:
+            log_fault(log, f"the tracing of run {run_id}", error)
         if builder.is_open:
             self._runs[run_id] = builder
 
@@ -100,7 +101,7 @@ class Exporter:
         if self._content:
             otel_span.set_attributes(_content(span))
         if span.error:  # whose message may quote a prompt
-            message = redact(span.error.message) if self._content else None
+            message = scrub(span.error.message) if self._content else None
             otel_span.set_status(trace.StatusCode.ERROR, message)
         assert span.ended_at
         otel_span.end(int(span.ended_at * 1e9))
@@ -154,7 +155,7 @@ def _content(span: Span) -> dict[str, str]:
     elif span.output and not span.output.is_error:
         attributes["gen_ai.tool.call.result"] = span.output.result
     given = {key: value for key, value in attributes.items() if value is not None}
-    return {key: redact(json.dumps(value, default=str)) for key, value in given.items()}
+    return {key: scrub(json.dumps(value, default=str)) for key, value in given.items()}
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -1,8 +1,6 @@
 """Calls a user's function on the right thread or loop, and makes its result safe to store."""
 
 import inspect
-import logging
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,16 +8,12 @@ import msgspec
 import trio
 
 from mastrad.core.attachments import Attachment, too_much
-from mastrad.core.context import USER_THREAD
 from mastrad.core.convert import check_json, pack, unpack
 from mastrad.core.errors import MastradError, describe, leaves
 from mastrad.core.messages import Part
 from mastrad.tools.definition import Backend
+from mastrad.tools.threads import Slot, ThreadPool
 
-log = logging.getLogger(__name__)
-
-SLOTS = 128
-MAX_ABANDONED = 1024
 MAX_RESULT = 1_000_000  # characters of text, or bytes of any other value
 
 _SIGNS_OF_ASYNCIO = ("no running event loop", "no current event loop", "unrecognized yield message")
@@ -30,38 +24,15 @@ class UserCodeError(MastradError):
         super().__init__("user_code_failed", message)
 
 
-class ThreadPool:
-    """An agent's threads. One that is abandoned gives up its slot, but is still counted."""
-
-    def __init__(self) -> None:
-        self._slots = trio.CapacityLimiter(SLOTS)
-        self._alive = trio.CapacityLimiter(math.inf)
-
-    @property
-    def abandoned(self) -> int:
-        return max(0, self._alive.borrowed_tokens - self._slots.borrowed_tokens)
-
-    async def run(self, call: Callable[[], Any]) -> Any:
-        if self.abandoned >= MAX_ABANDONED:
-            message = f"it did not run: {MAX_ABANDONED} earlier calls are stuck in their threads."
-            raise UserCodeError(f"{message} Give them timeouts of their own, and restart.")
-        async with self._slots:
-            (value,) = await trio.to_thread.run_sync(
-                lambda: [call()],  # boxed, since trio refuses a coroutine from a thread
-                thread_name=USER_THREAD,
-                limiter=self._alive,
-                abandon_on_cancel=True,
-            )
-        return value
-
-
 def needs_asyncio(message: str) -> bool:
     return any(sign in message for sign in _SIGNS_OF_ASYNCIO)
 
 
 # Protected, so that a real Ctrl-C goes to the main task, and what is caught here is the user's own.
 @trio.lowlevel.enable_ki_protection
-async def invoke(call: Callable[[], Any], threads: ThreadPool, backend: Backend = "trio") -> Any:
+async def invoke(
+    call: Callable[[], Any], threads: ThreadPool | Slot, backend: Backend = "trio"
+) -> Any:
     """Returns what `call` does. Any failure but cancellation becomes a `UserCodeError`."""
     try:
         value = call() if inspect.iscoroutinefunction(call) else await threads.run(call)
@@ -80,7 +51,6 @@ async def invoke(call: Callable[[], Any], threads: ThreadPool, backend: Backend 
         if backend == "trio" and needs_asyncio(message):
             fix = 'If it is a tool, mark it with @tool(backend="asyncio").'
             message = f"this function uses asyncio, but mastrad runs it on trio. {fix}"
-        log.debug("a user's function raised", exc_info=error)
         raise UserCodeError(message) from error
 
 
@@ -96,9 +66,9 @@ def plain(value: object, attached: list[Part] | None = None) -> Any:
         )
         check_json(data)
         packed = pack(data)
-    except Exception as error:  # a cycle, an odd key, or a `__str__` that raises
+    except BaseException as error:  # a cycle, an odd key, or a `__str__` that raises
         message = f"the tool ran, but its result is not JSON: {describe(error)}"
-        raise UserCodeError(message) from None
+        raise UserCodeError(message) from error
     if attached and (fault := too_much(attached)):
         raise UserCodeError(f"the tool ran, but {fault}")
     data = unpack(packed)

@@ -14,7 +14,7 @@ import attrs
 import trio
 
 from mastrad.core.convert import Invalid, parse_json
-from mastrad.core.errors import MastradError, suggest
+from mastrad.core.errors import MastradError, describe, suggest
 from mastrad.core.events import RepeatStep, ResumeValue, ToolCall, ToolStart
 from mastrad.core.ids import idempotency_key
 from mastrad.core.messages import Call, ToolResult
@@ -22,13 +22,13 @@ from mastrad.core.options import RunOptions
 from mastrad.core.problems import Location
 from mastrad.core.results import RunResult, Waiting
 from mastrad.core.schema import Schema
-from mastrad.core.secrets import redact
 from mastrad.job.delegation import delegate, tool_name
 from mastrad.job.job import Job
 from mastrad.job.run import WORKFLOW
 from mastrad.models.retry import backoff
 from mastrad.tools.definition import Backend, ToolOptions
 from mastrad.tools.invoke import UserCodeError, invoke
+from mastrad.tools.threads import Slot
 from mastrad.workflow import values
 from mastrad.workflow.definition import WorkflowSpec
 from mastrad.workflow.steps import Halt, StepFailed, Steps, Work
@@ -177,21 +177,23 @@ class WorkflowContext:
                 return self._value_or_wait(call, schema, waiting)
             await job.run.journal.commit()  # after a crash, we know that it may have run
             try:
-                value = values.as_data(await self._try(bound, options.backend, policy))
+                value = values.as_data(await self._try(bound, slot, options.backend, policy))
             except MastradError as error:
-                cause = redact(error.message, self.context)
-                return ToolResult(call.call_id, call.tool, cause, is_error=True)
+                return ToolResult(call.call_id, call.tool, describe(error), is_error=True)
             return ToolResult(call.call_id, call.tool, value)
 
         # The arguments themselves are not stored, since they may hold the context's tokens.
-        return _typed(name, await self._steps.take(position, name, fingerprint, work, {}), schema)
+        async with job.threads.slot_for(bound) as slot:  # a step that waits for one has not begun
+            value = await self._steps.take(position, name, fingerprint, work, {})
+        return _typed(name, value, schema)
 
-    async def _try(self, bound: Bound, backend: Backend, policy: _Policy) -> Any:
+    async def _try(self, bound: Bound, slot: Slot, backend: Backend, policy: _Policy) -> Any:
         tries = 0
         while True:
             try:
-                with trio.move_on_after(policy.timeout):
-                    return await invoke(bound, self._job.threads, backend)
+                async with slot:
+                    with trio.move_on_after(policy.timeout):
+                        return await invoke(bound, slot, backend)
                 raise UserCodeError(f"it timed out after {policy.timeout:g} s.")
             except UserCodeError:
                 if tries >= policy.retries or not self._steps.start_over():
@@ -268,7 +270,7 @@ async def run_workflow(workflow: WorkflowSpec, job: Job) -> RunResult:
             value = await invoke(call, job.threads)
         except UserCodeError as error:
             if not (branch.halted or steps.fault):
-                raise _explain(job, workflow.location.file, error) from None
+                raise _explain(workflow.location.file, error) from error
     if not branch.halted:
         steps.check_end(branch)
     if steps.fault:
@@ -284,10 +286,10 @@ async def run_workflow(workflow: WorkflowSpec, job: Job) -> RunResult:
     return attrs.evolve(job.outcome("completed", "stop"), object=output, text=text)
 
 
-def _explain(job: Job, file: Path, error: UserCodeError) -> MastradError:
+def _explain(file: Path, error: UserCodeError) -> MastradError:
     cause = error.__cause__
     frames = traceback.extract_tb(cause.__traceback__) if cause else []
     lines = [frame.lineno for frame in frames if Path(frame.filename) == file]
     message = f"{Location(file, lines[-1] if lines else None)}: {error.message}"
     code = cause.code if isinstance(cause, MastradError) else error.code
-    return MastradError(code, redact(message, job.run.context))
+    return MastradError(code, message)

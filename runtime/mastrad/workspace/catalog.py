@@ -135,6 +135,9 @@ class WorkspaceCatalog:
         if spec.read_only and spec.scope != "shared":
             fault = "every end user sees all of a read-only filesystem"
             raise Invalid([(("scope",), fault, 'If you mean that, set scope to "shared".')])
+        for _, source, provider in self.parts(spec):
+            assert provider
+            config.register_secrets(provider, source.config)
         return ResolvedWorkspace(id, spec, sandbox, filesystem)
 
     def parts(self, spec: WorkspaceSpec) -> Iterator[Part]:

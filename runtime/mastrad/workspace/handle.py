@@ -12,6 +12,7 @@ import attrs
 
 from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
+from mastrad.core.scrubber import scrub
 from mastrad.tools.definition import Tool
 from mastrad.workspace import providers
 from mastrad.workspace.actor import SEED_RECORD, SKILLS_FOLDER, Process, SandboxActor
@@ -206,7 +207,7 @@ class WorkspaceHandle:
                 return await work(actor.live.files, relative)
             except OSError as error:
                 code = _CODES.get(error.errno or _BY_CLASS.get(type(error), 0), "file_error")
-                cause = actor.live.scrub(error.strerror or str(error))
+                cause = scrub(error.strerror or str(error))
                 raise RequestError(code, f"{path[:200]}: {cause}") from None
 
         async def guarded(actor: SandboxActor) -> T:

@@ -11,8 +11,8 @@ import trio
 
 from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError, describe, leaves
-from mastrad.core.secrets import scrub
-from mastrad.tools.invoke import ThreadPool, invoke
+from mastrad.tools.invoke import invoke
+from mastrad.tools.threads import ThreadPool
 from mastrad.workspace import config
 from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.definition import Source
@@ -36,7 +36,6 @@ class LiveWorkspace:
     """What errors call the provider."""
     sandbox: Sandbox | None = None
     files: Filesystem = attrs.field(init=False)
-    secrets: list[str] = attrs.field(factory=list, repr=False)
 
     async def call[T](
         self, action: str, limit: float, work: Callable[..., Awaitable[T]], *args: Any
@@ -47,15 +46,12 @@ class LiveWorkspace:
                 return await work(*args)
             cause = f"no answer within {limit:g} s."
         except (Exception, SystemExit) as error:
-            cause = self.scrub(describe(error))
+            cause = describe(error)
             if all(isinstance(leaf, SandboxGone) for leaf in leaves(error)):
                 raise SandboxGone(cause) from None
             if isinstance(error, RequestError):
                 raise
         raise MastradError("sandbox_failed", f"{self.subject} failed to {action}: {cause}")
-
-    def scrub(self, text: str) -> str:
-        return scrub(text, dict.fromkeys(self.secrets, config.MASK))
 
 
 @contextlib.asynccontextmanager
@@ -64,7 +60,7 @@ async def open_workspace(
 ) -> AsyncIterator[LiveWorkspace]:
     """Starts the sandbox or filesystem. `base` is an empty config that says whom it is for."""
     live = LiveWorkspace(f"provider {workspace.provider.id!r} of workspace {workspace.id!r}")
-    made = await live.call("start", START_TIMEOUT, _create, workspace, base, live.secrets)
+    made = await live.call("start", START_TIMEOUT, _create, workspace, base)
     try:
         if not workspace.sandbox:
             live.files = made
@@ -84,9 +80,9 @@ async def open_workspace(
                 log.warning("%s", error)
 
 
-async def _create(workspace: ResolvedWorkspace, base: Config, secrets: list[str]) -> Any:
+async def _create(workspace: ResolvedWorkspace, base: Config) -> Any:
     def resolve(provider: Provider, source: Source) -> dict[str, Any]:
-        values = config.resolve(provider, source.config, secrets)
+        values = config.resolve(provider, source.config)
         if values != source.config and (faults := list(config.faults(provider, values))):
             raise Invalid(faults)
         return values

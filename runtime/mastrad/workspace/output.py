@@ -1,4 +1,4 @@
-"""Runs a command for its output, and bounds the size of that and of what a model is shown."""
+"""Runs a command for its output, which it scrubs, and bounds that and what a model is shown."""
 
 import codecs
 import collections
@@ -7,6 +7,8 @@ from typing import Annotated
 import attrs
 import msgspec
 
+from mastrad.core.scrubber import output_scrubber, scrubbing
+from mastrad.core.secrets import in_variable
 from mastrad.workspace.providers import TIMED_OUT, CommandResult, EnvVars, OnOutput, Sandbox
 
 MAX_OUTPUT = 2**19  # characters kept of each stream
@@ -24,16 +26,31 @@ class Command:
     on_output: OnOutput = lambda text: None
 
     async def run(self, sandbox: Sandbox | None) -> CommandResult:
-        """Runs it, and checks and bounds what the provider returns."""
+        """Runs it, and checks, scrubs and bounds what the provider streams and returns."""
         assert sandbox
-        result = await sandbox.execute(
-            self.text, timeout=self.timeout, cwd=self.cwd, env=self.env, on_output=self.on_output
-        )
+        with scrubbing(secret for pair in self.env.items() for secret in in_variable(*pair)):
+            scrubber = output_scrubber()
+            stream = scrubber.stream()
+
+            def emit(text: str) -> None:
+                if text:
+                    self.on_output(text)
+
+            result = await sandbox.execute(
+                self.text,
+                timeout=self.timeout,
+                cwd=self.cwd,
+                env=self.env,
+                on_output=lambda text: emit(stream.feed(text)),
+            )
+        emit(stream.flush())
         match result:
             case CommandResult(stdout=str(stdout), stderr=str(stderr)):
                 code = None if result.timed_out else result.exit_code
                 limit = MAX_OUTPUT + 100  # room for the provider's own notice
-                return command_result(code, clip(stdout, limit), clip(stderr, limit))
+                return command_result(
+                    code, *(clip(scrubber.mask(t), limit) for t in (stdout, stderr))
+                )
         raise TypeError("`execute` must return a CommandResult whose output is text")
 
 
@@ -51,21 +68,13 @@ def status_line(result: CommandResult, timeout: float) -> str:
 class Capture:
     """Keeps the head and the tail of a text, and counts what falls between."""
 
-    def __init__(self, limit: int = MAX_OUTPUT, on_output: OnOutput | None = None) -> None:
+    def __init__(self, limit: int = MAX_OUTPUT) -> None:
         self._head: list[str] = []
         self._tail: collections.deque[str] = collections.deque()
         self._head_room, self._tail_limit = limit // 4, limit - limit // 4
         self._tail_size = self._dropped = 0
-        self._on_output = on_output
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-
-    def add_bytes(self, data: bytes) -> None:
-        """Empty `data` marks the end."""
-        self.add(self._decoder.decode(data, final=not data))
 
     def add(self, text: str) -> None:
-        if text and self._on_output:
-            self._on_output(text)
         if head := text[: self._head_room]:
             self._head.append(head)
             self._head_room -= len(head)
@@ -82,6 +91,35 @@ class Capture:
         dropped = self._dropped + extra
         gap = f"\n[{dropped} characters were dropped{advice}]\n" if dropped else ""
         return "".join(self._head) + gap + "".join(self._tail)[extra:]
+
+
+class CommandStream:
+    """A command's stdout or stderr, for the built-in providers.
+
+    It is scrubbed before it is cut, or mixed with the other, since either could divide a secret.
+    """
+
+    def __init__(self, on_output: OnOutput = lambda text: None) -> None:
+        self._on_output, self._capture = on_output, Capture()
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._scrubber = output_scrubber().stream()
+
+    def add_bytes(self, data: bytes) -> None:
+        """Empty `data` marks the end."""
+        self.add(self._decoder.decode(data, final=not data))
+
+    def add(self, text: str) -> None:
+        self._pass_on(self._scrubber.feed(text))
+
+    def close(self) -> str:
+        """Returns the head and the tail of the whole."""
+        self._pass_on(self._scrubber.flush())
+        return self._capture.text()
+
+    def _pass_on(self, text: str) -> None:
+        if text:
+            self._on_output(text)
+            self._capture.add(text)
 
 
 def clip(text: str, limit: int, advice: str = "") -> str:

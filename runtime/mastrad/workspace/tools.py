@@ -18,6 +18,7 @@ import trio
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location, Problems
+from mastrad.core.scrubber import output_scrubber
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
 from mastrad.workspace.actor import Process
 from mastrad.workspace.definition import ToolRules
@@ -61,6 +62,7 @@ async def read_file(
     except LookupError:
         message = f"{encoding!r} is not a text encoding. Try utf-8, utf-16 or latin-1."
         raise RequestError("invalid_params", message) from None
+    text = output_scrubber().mask(text)  # a command may have written its output here
     return page(text, offset, limit, parameter="offset", numbered=show_line_numbers)
 
 
@@ -179,7 +181,7 @@ async def grep(
 
     def search(name: str, data: bytes) -> bool:
         nonlocal room, max_count
-        lines = lines_of(data.decode(errors="replace"))
+        lines = lines_of(output_scrubber().mask(data.decode(errors="replace")))
         for is_match, line in _matches(compiled, name, lines, context_lines):
             room, max_count = room - len(line) - 1, max_count - is_match
             if room < 0 or max_count < 0:

@@ -12,7 +12,9 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
+from mastrad.actors.fair import FairLimiter
 from mastrad.actors.supervisor import ChildSpec, Supervisor
+from mastrad.core.context import current_owner
 from mastrad.core.errors import MastradError, require_extra
 from mastrad.core.messages import Reply
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery
@@ -35,6 +37,7 @@ class LocalModel:
     supervisor: Supervisor
     pool: Pool
     context_window: int = CONTEXT_WINDOW
+    _turn: FairLimiter = attrs.field(factory=lambda: FairLimiter(1), init=False)
 
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
         spec = ChildSpec(f"model:{self.name}", self._run, lazy=True)
@@ -42,7 +45,8 @@ class LocalModel:
             server: Model = await self.supervisor.start(spec)
         except MastradError as error:
             raise ModelError(Recovery.FALL_BACK, error.message, code="model_unavailable") from None
-        return await server.generate(request, emit)
+        async with self._turn.hold(current_owner.get()):  # it answers one request at a time
+            return await server.generate(request, emit)
 
     async def _run(self, *, task_status: trio.TaskStatus[Model]) -> None:
         require_extra("local", "xllamacpp", "the embedded model")

@@ -24,7 +24,8 @@ from mastrad.core.attachments import Attachment
 from mastrad.core.errors import MastradError, describe
 from mastrad.core.messages import UNKNOWN_EFFECT, ToolSpec
 from mastrad.core.schema import Schema
-from mastrad.core.secrets import EnvRef, redact
+from mastrad.core.scrubber import output_scrubber, scrub
+from mastrad.core.secrets import EnvRef
 from mastrad.tools.mcp.definition import ServerSettings
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class Connection:
     async def call(self, tool: str, arguments: dict[str, Any], emit: Callable[[str], None]) -> Any:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             if message:
-                emit(f"{self._redact(message)}\n")
+                emit(f"{output_scrubber(with_context=False).mask(message)}\n")
 
         self._calls += 1
         try:
@@ -93,9 +94,9 @@ class Connection:
             raise self._failure(f"{cause}. {UNKNOWN_EFFECT}") from None
         finally:
             self._calls -= 1
-        text = self._redact(_text(result))
         if result.is_error:
-            raise MastradError("mcp_tool_failed", text)
+            raise MastradError("mcp_tool_failed", scrub(_text(result)))
+        text = output_scrubber(with_context=False).mask(_text(result))
         images = [  # typed by their content, since providers refuse one that is mislabelled
             Attachment(base64.b64decode(block.data))
             for block in result.content
@@ -160,7 +161,7 @@ class Connection:
 
     def _log(self, line: str) -> None:
         if line.strip():
-            self._last_output = self._redact(line)[:500]
+            self._last_output = scrub(line)[:500]
             log.info("mcp:%s: %s", self._name, self._last_output)
 
     async def _watch(self) -> None:
@@ -203,10 +204,7 @@ class Connection:
         self.tools, self._listed = tools, found
 
     def _failure(self, what: str) -> MastradError:
-        return MastradError("mcp_failed", f"MCP server {self._name!r} {self._redact(what)}")
-
-    def _redact(self, text: str) -> str:
-        return redact(text, self._settings.values)
+        return MastradError("mcp_failed", f"MCP server {self._name!r} {scrub(what)}")
 
 
 def _resolve(value: str | EnvRef) -> str:

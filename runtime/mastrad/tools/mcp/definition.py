@@ -1,17 +1,20 @@
 """`[mcp.<name>]` in mastra.toml, and which of a server's tools an agent may use."""
 
+import itertools
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import attrs
 
+from mastrad.core import scrubber
 from mastrad.core.convert import Invalid, converter, parse, text_or
 from mastrad.core.errors import MastradError, require_extra, suggest
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, Problems
 from mastrad.core.secrets import EnvRef
 
+_FLAG = re.compile(r"--?[\w-]+")
 _PLACEHOLDER = re.compile(r"\$\{.+\}|^(Bearer )?\$[A-Z_]+$")
 
 
@@ -45,6 +48,12 @@ class ServerSettings:
     def values(self) -> dict[str, str | EnvRef]:
         """The settings that may hold a secret."""
         return {**self.env, **self.headers, "url": self.url or ""}
+
+    def register_secrets(self) -> None:
+        for name, value in self.values.items():
+            scrubber.register(name, value)
+        for flag, value in itertools.pairwise(["", *self.args]):
+            scrubber.register(flag.lstrip("-") if _FLAG.fullmatch(flag) else "argument", value)
 
 
 @attrs.frozen

@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import trio
 
+from mastrad.actors.fair import FairLimiter
 from mastrad.actors.lazy import LazyActor, LazyPool
 from mastrad.actors.supervisor import Supervisor
+from mastrad.core.context import current_owner
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.home import SETTINGS
 from mastrad.core.problems import Location
@@ -23,6 +25,8 @@ from mastrad.tools.mcp.definition import Grant, ServerSettings, require_sdk
 
 if TYPE_CHECKING:
     from mastrad.tools.mcp.connection import Connection
+
+MAX_CALLS = 512  # at once, to one server
 
 _PREFIX = "mcp:"  # of an actor's name
 _CONTEXT = "\0context"  # a parameter name that no server's tool has
@@ -34,6 +38,7 @@ class _Server(LazyActor):
     settings: ServerSettings
     root: Path
     latest: dict[str, Connection]
+    calls: FairLimiter = attrs.Factory(lambda: FairLimiter(MAX_CALLS))
 
     async def run(self, *, task_status: trio.TaskStatus[Connection]) -> None:
         def started() -> None:
@@ -113,7 +118,10 @@ class Servers:
 
     async def _call(self, id: str, tool: str, /, **arguments: Any) -> Any:
         context = arguments.pop(_CONTEXT)
-        async with self._pool.use(_PREFIX + id, lambda: self._make(id)) as server:
+        async with (
+            self._pool.use(_PREFIX + id, lambda: self._make(id)) as server,
+            server.calls.hold(current_owner.get()),
+        ):
             return await (await server.connection()).call(tool, arguments, context.emit)
 
     def _make(self, id: str) -> _Server:

@@ -17,7 +17,7 @@ from mastrad.workspace.bundles import ReadOnlyMount
 from mastrad.workspace.local import isolation
 from mastrad.workspace.local.files import LocalFilesystem
 from mastrad.workspace.local.folders import make_private, make_temporary, remove_tree
-from mastrad.workspace.output import Capture, command_result
+from mastrad.workspace.output import CommandStream, command_result
 from mastrad.workspace.providers import CommandResult, Config, EnvVars, OnOutput, SandboxGone
 
 SPARE_WORKERS = 4
@@ -111,7 +111,7 @@ class LocalSandbox:
         self, command: str, *, timeout: float, cwd: str | None, env: EnvVars, on_output: OnOutput
     ) -> CommandResult:
         request = (command, f"{self.working_directory}/{cwd or ''}", {**self._env, **env})
-        captures = Capture(on_output=on_output), Capture(on_output=on_output)
+        captures = CommandStream(on_output), CommandStream(on_output)
         with contextlib.ExitStack() as stack:
             pipes = [os.pipe(), os.pipe()]
             for reader, _ in pipes:
@@ -132,7 +132,7 @@ class LocalSandbox:
             cause = detail or "the process that watched it was killed, so its effect is unknown."
             raise MastradError("sandbox_failed", cause)
         code = None if outcome == "timeout" else int(detail)
-        return command_result(code, *(capture.text() for capture in captures))
+        return command_result(code, *(capture.close() for capture in captures))
 
     async def wait_until_gone(self) -> None:
         code = await self._server.wait()
@@ -207,7 +207,7 @@ def _is_closed(sock: socket.socket) -> bool:
         return not isinstance(error, BlockingIOError)
 
 
-async def _pump(pipe: int, capture: Capture) -> None:
+async def _pump(pipe: int, capture: CommandStream) -> None:
     data = b"."
     while data:
         await trio.lowlevel.wait_readable(pipe)
