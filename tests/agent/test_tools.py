@@ -12,7 +12,8 @@ import trio
 
 from mastrad import RunContext, tool
 from mastrad.agent.calls import MAX_CALLS
-from mastrad.tools.invoke import MAX_RESULT, SLOTS
+from mastrad.tools.invoke import MAX_RESULT
+from mastrad.tools.threads import SLOTS_FOR_RUN
 from tests.support.provider import call, calls
 
 
@@ -225,8 +226,8 @@ async def test_the_watchdog_names_what_blocks_the_loop(ask, provider, caplog):
 
 
 async def test_abandoned_threads_do_not_starve_the_agent(ask, provider, clock):
-    release, all_hang = threading.Event(), threading.Barrier(SLOTS, lambda: clock.skip(30))
-    provider.script(calls(*[("hang", {})] * SLOTS), call("quick"))
+    release, all_hang = threading.Event(), threading.Barrier(SLOTS_FOR_RUN, lambda: clock.skip(30))
+    provider.script(calls(*[("hang", {})] * SLOTS_FOR_RUN), call("quick"))
     tools = {
         "hang": tool(timeout=30)(lambda: (all_hang.wait(), release.wait())),
         "quick": lambda: "ran",

@@ -81,7 +81,7 @@ FLOW = """
 COMMANDS = [
     "env",
     'printf %.9s "$GIVEN"; sleep .2; echo noise >&2; sleep .1; echo "$GIVEN" | cut -c10-',
-    'env > saved; yes "$GIT_TOKEN" | head -c 700000',
+    'env > saved; yes "$GIT_TOKEN" | head -n 30000',
 ]
 
 

@@ -24,13 +24,13 @@ type Source = Callable[[], Sequence[Secret]]
 type Span = tuple[int, int, str]
 
 task_secrets: ContextVar[tuple[Source, ...]] = ContextVar("task_secrets", default=())
-_settings: dict[tuple[str, str | EnvRef, bool], None] = {}  # a set that keeps its order
+_settings: dict[tuple[str, str | EnvRef, bool], str] = {}  # to its label, if it has its own
 _URL_PASSWORD = re.compile(r"(://[^\s/@:]{0,256}:)[^\s/\[]{1,256}@")
 
 
-def register(name: str, value: str | EnvRef, *, secret: bool = False) -> None:
+def register(name: str, value: str | EnvRef, *, secret: bool = False, label: str = "") -> None:
     """Masks the secrets in a setting from now on, even once a reload has replaced it."""
-    _settings[name, value, secret] = None
+    _settings[name, value, secret] = label
 
 
 def lazily(secrets: Iterable[Secret]) -> Source:
@@ -142,8 +142,13 @@ def _process_secrets() -> Sequence[Secret]:
 
 @functools.lru_cache(1)
 def _find_process_secrets(variables: tuple[tuple[str, str], ...], count: int) -> Sequence[Secret]:
-    found = [secret for setting in list(_settings)[:count] for secret in in_setting(*setting)]
-    return _respell([*found, *(secret for pair in variables for secret in in_variable(*pair))])
+    found = [
+        attrs.evolve(secret, label=label or secret.label)
+        for setting, label in list(_settings.items())[:count]
+        for secret in in_setting(*setting)
+    ]
+    found += [secret for pair in variables for secret in in_variable(*pair)]
+    return _respell(sorted(found, key=lambda secret: secret.certain))  # the last label wins
 
 
 def _respell(secrets: Iterable[Secret]) -> list[Secret]:

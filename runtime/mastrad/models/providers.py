@@ -1,5 +1,6 @@
 """A model provider's settings, and the built-in providers."""
 
+import functools
 import re
 from collections.abc import Collection
 from typing import Any, Literal
@@ -57,11 +58,12 @@ class Provider:
         return _read(EnvRef(self.api_key_env)) if self.api_key_env else None
 
     def register_secrets(self) -> None:
-        scrubber.register("base_url", self.base_url)
+        register = functools.partial(scrubber.register, label="key")
+        register("base_url", self.base_url)
         if self.api_key_env:
-            scrubber.register("key", EnvRef(self.api_key_env))
+            register("key", EnvRef(self.api_key_env))
         for name, value in self.headers.items():
-            scrubber.register(name, value, secret=isinstance(value, EnvRef))
+            register(name, value, secret=isinstance(value, EnvRef))
 
     def sign(self, key: str | None, usual_header: str) -> dict[str, str]:
         """Returns a request's headers."""

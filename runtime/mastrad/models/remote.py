@@ -13,6 +13,8 @@ import trio
 from mastrad.core.errors import describe
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
 from mastrad.core.messages import Reply, Usage
+from mastrad.core.scrubber import Scrubber
+from mastrad.core.secrets import Secret
 from mastrad.models.base import Emit, Json, ModelError, ModelRequest, Recovery, StaleReasoning
 from mastrad.models.providers import Provider, Target
 from mastrad.models.request import mark_unsigned, strip_signatures
@@ -63,6 +65,8 @@ class RemoteModel:
             raise model_error(error) from None
         headers = provider.sign(key, self._api.key_header)
         self._head = self._route.post({**self._api.headers, **headers})
+        # Elsewhere a key as short as "ollama" is left alone, since it is an ordinary word too.
+        self._scrubber = Scrubber.of([Secret(key, "key")] if key else [])
         self._price = Price(provider, target.id)
 
     async def generate(self, request: ModelRequest, emit: Emit) -> Reply:
@@ -74,6 +78,9 @@ class RemoteModel:
             return await stops.end(await self._request_with_recovery(request, stops.emit))
         except HttpError as error:
             raise model_error(error) from None
+        except ModelError as error:
+            error.message = self._scrubber.mask(error.message)
+            raise
 
     async def _request_with_recovery(self, request: ModelRequest, emit: Emit) -> Reply:
         """Sends the request, and again without signatures if the provider finds them stale.

@@ -20,7 +20,7 @@ from mastrad.core.context import RunContext, enter_run, owner_of
 from mastrad.core.convert import converter, load
 from mastrad.core.errors import describe, outline
 from mastrad.core.results import RunResult
-from mastrad.core.scrubber import scrub
+from mastrad.core.scrubber import output_scrubber
 from mastrad.job.job import Job
 from mastrad.job.progress import Progress
 from mastrad.models.catalog import Models
@@ -90,7 +90,8 @@ class Scoring:
             if draw >= scorer.definition.sample or scorer.needs_expected:
                 continue
             if not self._places.has_room(job.owner):
-                full = "it was not scored, since too many others wait. Lower `sample`."
+                waiting = self._places.borrowed - self._workers.borrowed
+                full = f"it was not scored, since {waiting} others wait. Lower `sample`."
                 self._save(scorer.key, answer, full, None)
                 continue
             body = {"result": converter.unstructure(attrs.evolve(result, text=""))}
@@ -201,7 +202,7 @@ class Scoring:
         self, scorer: str, answer: ScoredAnswer, outcome: Verdict | str, job: str | None
     ) -> Score:
         text = outcome if isinstance(outcome, str) else outcome.reason
-        text = scrub(text)[:MAX_TEXT]
+        text = output_scrubber().mask(text)[:MAX_TEXT]
         text = text.encode(errors="replace").decode()
         whose = answer.result.run_id, answer.path, scorer
         if isinstance(outcome, str):
