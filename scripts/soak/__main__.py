@@ -3,6 +3,8 @@
 Every run must end as its ordeal says, and be stored so. Tasks, descriptors, child processes,
 threads and memory must return to where they stood after a warm-up. Then 5,000 runs are held in
 flight at once. The seed fixes what is asked for, though not how the requests interleave.
+
+Last, on a new daemon, a quiet user's runs must stay quick beside a noisy neighbour.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from scripts.compare.workbench import scratch_project
 from scripts.soak.baseline import Reading
 from scripts.soak.driving import MOST_COMPLAINTS, Soak
 from scripts.soak.model import FaultyConnection
+from scripts.soak.neighbour import live_beside
 from scripts.soak.ordeals import ORDEALS, deaf_for_good
 from scripts.soak.project import FILES
 
@@ -59,18 +62,24 @@ def phases(soak, runs):
 
 def main():
     parser = argparse.ArgumentParser("python -m scripts.soak", description=__doc__)
-    parser.add_argument("runs", nargs="?", type=int, default=100_000, help="default: 100000")
+    parser.add_argument("runs", nargs="?", type=int, default=100_000, help="0 skips to the noise")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--noise", type=float, default=120, help="its seconds; default: 120")
     args = parser.parse_args()
-    with model_server.running(FaultyConnection) as url, scratch_project(url) as project:
-        soak = Soak(project, project.write(FILES).serve(), args.seed)
-        try:
-            phases(soak, args.runs)
-        finally:
-            for complaint in soak.complaints[:MOST_COMPLAINTS]:
-                print(complaint, file=sys.stderr)
-    if soak.complaints:
-        sys.exit(f"The soak failed, with {len(soak.complaints):,} complaints.")
+    complaints = []
+    try:
+        with model_server.running(FaultyConnection) as url:
+            if args.runs:
+                with scratch_project(url) as project:
+                    daemon = project.write(FILES).serve()
+                    phases(Soak(project, daemon, args.seed, complaints=complaints), args.runs)
+            with scratch_project(url) as project:
+                complaints += live_beside(project, args.noise, tell)
+    finally:
+        for complaint in complaints[:MOST_COMPLAINTS]:
+            print(complaint, file=sys.stderr)
+    if complaints:
+        sys.exit(f"The soak failed, with {len(complaints):,} complaints.")
     tell("The soak passed.")
 
 

@@ -19,7 +19,7 @@ CLIENTS = 200
 PATIENCE = 180
 MOST_COMPLAINTS = 20
 KILLED = "the sandbox's process was killed by signal 9"  # by the ordeal `killed_sandbox`
-PROVOKED = "a processor broke on purpose", "version.py", KILLED
+PROVOKED = "version.py", KILLED
 
 
 @attrs.frozen

@@ -5,14 +5,25 @@ say TEXT            says it
 stall               says a word, and then nothing
 flood               says over a megabyte, and then nothing
 fault HOW TIMES ID  the first TIMES requests meet one of `FAULTS`; then "recovered"
+many N TOOL         calls that tool N times in one step; then "done: <its last result>"
+pings               sends a comment each second, and nothing else
 hold N              answers only once N such requests wait together
 """
 
+import asyncio
 import collections
 import json
 
 from scripts.compare import model_server
-from scripts.compare.model_server import STREAM_HEAD, Reply, chunk, event, refusal, word_delta
+from scripts.compare.model_server import (
+    STREAM_HEAD,
+    Reply,
+    chunk,
+    delta,
+    event,
+    refusal,
+    word_delta,
+)
 from tests.support.provider import unpaired
 
 BEGUN = STREAM_HEAD + word_delta("half ")
@@ -43,11 +54,16 @@ class FaultyConnection(model_server.Connection):
         script, results = model_server.last_turn(request)
         verb, _, rest = script.partition(" ")
         match verb:
-            case "call" if results:
+            case "call" | "many" if results:
                 self.say(Reply(["done: ", results[-1]]))
             case "call":
                 tool, _, arguments = rest.partition(" ")
                 self.say(model_server.call(tool, json.loads(arguments)))
+            case "many":
+                self.call_many(*rest.split())
+            case "pings":
+                self.send(STREAM_HEAD)
+                self.ping()
             case "say":
                 self.say(Reply([rest]))
             case "stall":
@@ -68,6 +84,16 @@ class FaultyConnection(model_server.Connection):
         else:
             self.send(FAULTS[how])
             self.transport.close()
+
+    def call_many(self, count, tool):
+        made = [model_server.call(tool, {}).call | {"index": n} for n in range(int(count))]
+        ending = delta({}, "tool_calls") + event("[DONE]") + b"0\r\n\r\n"
+        self.send(STREAM_HEAD + delta({"tool_calls": made}) + ending)
+
+    def ping(self):
+        if not self.transport.is_closing():
+            self.send(b"8\r\n: ping\n\n\r\n")
+            asyncio.get_running_loop().call_later(1, self.ping)
 
     def hold(self, count):
         held.append(self)

@@ -1,0 +1,188 @@
+"""Times a quiet user's runs, alone and then beside a neighbour who makes every noise at once.
+
+The daemon's stderr is a pipe that nobody reads. Its settings are the defaults, but for smaller
+limits on a sandbox's memory and disk.
+"""
+
+import collections
+import itertools
+import multiprocessing
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import threading
+import time
+import traceback
+
+from scripts.compare.meters import children, status_kib
+from scripts.soak.noise import NOISES, Neighbour
+from scripts.soak.ordeals import call
+from tests.support.project import agent, eventually
+
+SANDBOX_MIB = 256
+CAPS = {"the daemon's memory": 400, "all sandboxes' memory": 1536, "the growth of the disk": 1024}
+SLOWDOWN, FLOOR = 5, 0.1
+PAUSE = 0.02  # between the quiet user's runs
+REST = 1.0  # between two rounds of one noise
+
+LIMITS = {"max_memory_mb": SANDBOX_MIB, "max_disk_mb": SANDBOX_MIB}
+MAIN = f"""memory=Memory(last_messages=20),
+    workspace=Workspace(sandbox={{"provider": "local", "config": {LIMITS}}})"""
+TOOLS = {
+    "add": "def add(a: int, b: int) -> int: return a + b",
+    "slow": "import time\ndef slow() -> str: return time.sleep(2) or 'slept'",
+    "blocks": "import time\nasync def blocks() -> None: open('blocked', 'w'); time.sleep(600)",
+}
+CAP = """
+    from mastrad import Processor
+
+    class Cap(Processor):
+        def process_tool_call(self, tool, args): return {"amount": min(args["amount"], 50)}
+
+    cap = Cap()
+"""
+FILES = {
+    **agent("main", extra=MAIN, tools=TOOLS),
+    **agent("shop", tools={"refund": "def refund(amount: int) -> int: return amount"}),
+    "agents/shop/processors/output/cap.py": CAP,
+}
+MAKE_FILES = """for d in $(seq 100); do mkdir d$d; (cd d$d; touch $(seq -f %g.txt 300)); done
+    touch d99/last.py; seq -f '*.x%g' 150 > .gitignore"""
+QUIET_RUNS = [
+    ("text 20", {}),
+    ("tools 1", {}),
+    ("text 20", {"thread": "quiet"}),
+    (call("list_files"), {}),
+    (call("execute_command", command="echo hello"), {}),
+]
+
+
+def live_beside(project, seconds, tell):
+    """Returns the complaints."""
+    options = {"stderr": subprocess.PIPE, "cwd": project.root}
+    daemon = project.write(FILES).serve("--http", "127.0.0.1:0", **options)
+    made = daemon.call(
+        "workspaces.exec", agent="main", resource="noisy", command=MAKE_FILES, timeout=300
+    )
+    assert not made["exit_code"], made
+    complaints, began = [], time.monotonic()
+    alone = _time_quiet_runs(daemon, lambda: time.monotonic() > began + seconds / 4, complaints)
+
+    spawn = multiprocessing.get_context("spawn")
+    port = int(daemon.actor("web")["url"].rpartition(":")[2])
+    with spawn.Pool(1) as pool, _Peaks(daemon) as peaks:
+        noisy = pool.apply_async(_make_noise, (project.root, daemon.socket, port, seconds))
+        beside = _time_quiet_runs(daemon, noisy.ready, complaints)
+        rounds, faults = noisy.get()
+
+    tell("The neighbour's rounds: " + ", ".join(f"{n} {name}" for name, n in rounds.items()))
+    tell(f"The quiet user alone: {_spread(alone)}")
+    tell(f"Beside the neighbour: {_spread(beside)}")
+    tell("Peaks, MiB: " + ", ".join(f"{name} {size:.0f}" for name, size in peaks.items()))
+    if _p99(beside) > (allowed := max(SLOWDOWN * _p99(alone), FLOOR)):
+        complaints.append(f"the quiet user's 99th percentile is above {allowed * 1000:.0f} ms")
+    complaints += [f"{name} passed {cap} MiB" for name, cap in CAPS.items() if peaks[name] > cap]
+    actors = daemon.call("daemon.status")["children"]
+    complaints += [f"an actor crashed: {row}" for row in actors if row["error"]]
+    return complaints + faults + _stop_while_blocked(daemon)
+
+
+def _time_quiet_runs(daemon, is_over, complaints):
+    times = []
+    for script, params in itertools.takewhile(lambda _: not is_over(), itertools.cycle(QUIET_RUNS)):
+        began = time.perf_counter()
+        with daemon.client.stream("main", script, resource="quiet", **params) as stream:
+            failed = [each for each in stream if each.type == "tool-result" and each.is_error]
+        times.append(time.perf_counter() - began)
+        if failed or stream.result.finish_reason != "stop":
+            complaints.append(f"a quiet run went wrong: {failed or stream.result}")
+        time.sleep(PAUSE)
+    return times
+
+
+def _make_noise(root, path, port, seconds):
+    """Repeats each noise in a thread of its own. Returns how often, and what went wrong."""
+    os.nice(10)  # a real client would be on another machine
+    neighbour, end = Neighbour(root, path, port), time.monotonic() + seconds
+    rounds, faults = collections.Counter(), []
+
+    def repeat(noise):
+        try:
+            while not rounds[noise.__name__] or time.monotonic() < end:
+                noise(neighbour)
+                rounds[noise.__name__] += 1
+                time.sleep(REST)
+        except Exception:
+            faults.append(f"{noise.__name__}: {traceback.format_exc(limit=-2)[-1500:]}")
+
+    threads = [threading.Thread(target=repeat, args=(noise,)) for noise in NOISES]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    return rounds, faults
+
+
+def _stop_while_blocked(daemon):
+    daemon.begin("agents.run", agent="main", input=call("blocks"))
+    eventually((daemon.root / "blocked").exists)
+    for _ in range(2):
+        daemon.process.send_signal(signal.SIGTERM)
+        time.sleep(0.5)
+    try:
+        daemon.process.wait(30)
+    except subprocess.TimeoutExpired:
+        return ["two signals did not stop a daemon whose loop was blocked"]
+    return []
+
+
+class _Peaks(collections.Counter):
+    """Samples memory and disk in a thread, and keeps the highest of each, in MiB."""
+
+    def __init__(self, daemon):
+        self.daemon, self.over = daemon, threading.Event()
+        self.thread = threading.Thread(target=self.sample)
+
+    def __enter__(self):
+        self.thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self.over.set()
+        self.thread.join()
+
+    def sample(self):
+        pid, before = self.daemon.process.pid, shutil.disk_usage(self.daemon.root).used
+        while not self.over.wait(0.25):
+            sizes = (
+                status_kib(pid, "VmHWM") / 2**10,
+                sum(map(_private_kib, children(pid))) / 2**10,
+                (shutil.disk_usage(self.daemon.root).used - before) / 2**20,
+            )
+            self.update({k: max(0, size - self[k]) for k, size in zip(CAPS, sizes, strict=True)})
+
+
+def _private_kib(pid):
+    """Adds up the memory of a process and of all those under it, without their programs' files."""
+    try:
+        own = status_kib(pid, "RssAnon") + status_kib(pid, "RssShmem")
+    except OSError, IndexError:  # it has ended
+        return 0
+    return own + sum(map(_private_kib, children(pid)))
+
+
+def _p99(times):
+    return statistics.quantiles(times, n=100)[-1]
+
+
+def _spread(times):
+    figures = {
+        "median": statistics.median(times),
+        "99th percentile": _p99(times),
+        "worst": max(times),
+    }
+    return f"{len(times):,} runs, " + ", ".join(
+        f"{k} {v * 1000:.1f} ms" for k, v in figures.items()
+    )
