@@ -11,8 +11,10 @@ from typing import Any
 import msgspec
 import trio
 
+from mastrad.core.errors import MastradError
 from mastrad.core.events import Retry
 from mastrad.core.messages import Reply
+from mastrad.core.results import Failure
 from mastrad.core.scrubber import scrub
 from mastrad.models.base import Emit, Model, ModelError, ModelRequest, Recovery, StaleReasoning
 
@@ -64,7 +66,7 @@ async def generate(
             return await models[position].generate(request, emit)
         except ModelError as error:
             reason = f"{models[position].name}: {scrub(error.message)}"
-            log.info("%s failed: %s", models[position].name, summarise(error))
+            summary = f"{models[position].name} failed with {summarise(error)}"
             delay = _delay(error, retries) if retries < max_retries else None
             may_fall_back = error.recovery in (Recovery.RETRY, Recovery.FALL_BACK)
             if delay is not None:
@@ -75,11 +77,12 @@ async def generate(
             else:
                 message = "\n".join([*earlier_failures, reason])
                 raise ModelError(error.recovery, message, code=error.code) from None
+        log.info("%s. Trying %s in %.1f s.", summary, models[position].name, delay)
         await emit(Retry(models[position].name, delay, reason))
         await trio.sleep(delay)
 
 
-def summarise(error: ModelError) -> str:
+def summarise(error: MastradError | Failure) -> str:
     """Gives the code and any HTTP status, without the provider's words, which may quote a user."""
     return ", ".join([error.code, *re.findall(r"\bHTTP \d{3}\b", error.message)[:1]])
 
