@@ -6,6 +6,8 @@ import typing
 from collections.abc import Iterator
 from typing import Any, Literal
 
+import attrs
+
 from mastrad.core.context import RunContext
 from mastrad.core.errors import suggest
 from mastrad.core.problems import ConfigError, Location, Problems, signature_of
@@ -25,6 +27,7 @@ HOOKS: dict[str, tuple[tuple[str, ...], tuple[Side, ...]]] = {
     "process_stream": (("text",), ("output",)),
     "process_output": (("text",), ("output",)),
 }
+TOOL_HOOKS = "process_tool_call", "process_tool_result"
 
 
 def check_processors(
@@ -37,6 +40,19 @@ def check_processors(
     screens_input = any(hook.kind in ("process_input", INPUT_TEXT) for hook in before)
     # One processor may be in both lists, and its tool hooks still run once.
     return Hooks(tuple(dict.fromkeys(before + after)), tuple(after), screens_input)
+
+
+def for_one_tool(hook: Hook, name: str) -> Hook:
+    """Narrows a hook on tools' calls or results, so that it passes those of other tools."""
+
+    def call(tool: str, value: object, /, **extras: object) -> Any:
+        return hook.function(tool, value, **extras) if tool == name else None
+
+    async def call_async(tool: str, value: object, /, **extras: object) -> Any:
+        return await hook.function(tool, value, **extras) if tool == name else None
+
+    is_async = inspect.iscoroutinefunction(hook.function)
+    return attrs.evolve(hook, function=call_async if is_async else call)
 
 
 def _side(

@@ -11,7 +11,7 @@ from mastrad.core.errors import suggest
 from mastrad.core.problems import ConfigError, Problems
 from mastrad.definitions import AgentTree, Definitions, RootSpec
 from mastrad.job.delegation import tool_name
-from mastrad.job.run import WORKFLOW
+from mastrad.job.run import WORKFLOW, Hook
 from mastrad.tools.definition import check_name
 from mastrad.workflow.definition import WorkflowSpec
 
@@ -64,6 +64,23 @@ def check_link(parent: AgentSpec, key: str, roots: Mapping[str, AgentSpec]) -> N
     check_name(f"agent-{key}", (child if child is own else parent).location)
     if not callable(parent.tools):
         check_free(tool_name(key), parent.tools)
+
+
+def hooks_in_tree(definitions: Definitions) -> dict[AgentSpec, list[Hook]]:
+    """Returns each agent's own hooks, and then those that it inherits, from the nearest first."""
+    parents = collections.defaultdict[AgentSpec, list[AgentSpec]](list)
+    for parent in definitions.all_agents:
+        for child in parent.children.values():
+            if isinstance(child, AgentSpec) and definitions.roots.get(child.id) is not child:
+                parents[child].append(parent)
+    hooks = {}
+    for agent in definitions.all_agents:
+        lineage = [agent]
+        for each in lineage:
+            lineage += [parent for parent in parents[each] if parent not in lineage]
+        inherited = (hook for above in lineage[1:] for hook in above.hooks.for_children)
+        hooks[agent] = [*agent.hooks.own, *inherited]
+    return hooks
 
 
 def _children(agent: Agent, problems: Problems) -> dict[str, Agent | str]:

@@ -15,9 +15,11 @@ from mastrad.core.convert import Fault, Invalid, converter, parse
 from mastrad.core.errors import suggest
 from mastrad.core.options import RunOptions
 from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.job.run import Hook, Hooks
 from mastrad.memory.definition import Memory, MemorySpec
 from mastrad.models.catalog import check_models
-from mastrad.project.link import check_link, check_tree
+from mastrad.processors.checks import TOOL_HOOKS, for_one_tool
+from mastrad.project.link import check_link, check_tree, hooks_in_tree
 from mastrad.project.project import Joined, Project
 from mastrad.workspace import config
 from mastrad.workspace.catalog import (
@@ -56,6 +58,8 @@ class Offer:
     name: str
     function: object
     description: str
+    guards: tuple[Hook, ...] = ()
+    """The tool hooks of every agent that has this function under this name."""
 
 
 class ToolCatalog:
@@ -68,15 +72,19 @@ class ToolCatalog:
     def __init__(self, project: Project) -> None:
         own = project.base.tools.items()
         self.offers = {id: Offer(id, tool.function, tool.spec.description) for id, tool in own}
-        for agent in project.definitions.all_agents:
+        guards = collections.defaultdict[str, list[tuple[object, Hook]]](list)
+        for agent, hooks in hooks_in_tree(project.definitions).items():
             if not callable(agent.tools):  # a function may be keeping them from some users
                 functions = tools_by_key(agent.definition.tools) or {}
                 for name in filter(functions.__contains__, agent.tools):
                     offer = Offer(name, functions[name], agent.tools[name].spec.description)
                     self.offers[f"{agent.path}/{name}"] = offer
+                    guards[name] += [(offer.function, h) for h in hooks if h.kind in TOOL_HOOKS]
         self._by_name = collections.defaultdict[str, list[str]](list)
         for id, offer in self.offers.items():
             self._by_name[offer.name].append(id)
+            found = (hook for function, hook in guards[offer.name] if function == offer.function)
+            self.offers[id] = attrs.evolve(offer, guards=tuple(dict.fromkeys(found)))
 
     def choices(self) -> dict[str, Offer]:
         """Lists the tools, each under its shortest id."""
@@ -159,19 +167,21 @@ def check_stored(
     with faults.at("workspace"):
         if "workspace" in body:
             fields["workspace"] = _workspace(id, body["workspace"], catalogs)
-    fields["tools"] = tools = dict[str, object]()
+    offers: dict[str, Offer] = {}
     for tool_id in body.get("tools", ()):
         with faults.at("tools"):
             offer = catalog.find(tool_id)
-            if tools.setdefault(offer.name, offer.function) != offer.function:
+            if offers.setdefault(offer.name, offer).function != offer.function:
                 raise Invalid([((), f"two tools are named {offer.name!r}", "Choose one.")])
+    fields["tools"] = {name: offer.function for name, offer in offers.items()}
     fields["agents"] = {child: child for child in body.get("agents", ())}
     faults.raise_any()
 
     [spec] = check_tree(id, Agent(**fields, location=_LOCATION), catalogs, problems := Problems())
     if problems.errors:
         raise Invalid([((), error.message, error.fix) for error in problems.errors])
-    return spec
+    guards = (for_one_tool(hook, name) for name, offer in offers.items() for hook in offer.guards)
+    return attrs.evolve(spec, hooks=Hooks(tuple(guards)))
 
 
 def _memory(given: Mapping[str, Any], catalogs: Catalogs) -> Memory:
