@@ -8,7 +8,7 @@ import logging
 import os
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import attrs
@@ -21,8 +21,10 @@ from mastrad.core.home import Home
 from mastrad.daemon.connection import Connection
 from mastrad.daemon.http import Address, Http, open_http
 from mastrad.daemon.listener import Listener, bind, default_socket
+from mastrad.daemon.output import queue_output
 from mastrad.daemon.process import Origin, hold_lock, raise_file_limit
 from mastrad.daemon.reloader import Reloader
+from mastrad.daemon.signals import ExitTimer, receive_signals
 from mastrad.project.discovery import Loader
 from mastrad.project.project import LifespanError, Project
 from mastrad.runtime import Runtime, open_runtime
@@ -33,6 +35,19 @@ TRIM_INTERVAL = 10.0
 
 
 def serve(home: Home, path: Path | None, address: Address | None, *, dev: bool) -> None:
+    with queue_output() as drain_output:
+        _serve(home, path, address, drain_output, dev=dev)
+        log.info("stopped")
+
+
+def _serve(
+    home: Home,
+    path: Path | None,
+    address: Address | None,
+    drain_output: Callable[[], None],
+    *,
+    dev: bool,
+) -> None:
     origin = Origin.take()
     if not dev:
         signal.signal(signal.SIGHUP, lambda *_: None)  # until it can mean "reload"
@@ -53,8 +68,8 @@ def serve(home: Home, path: Path | None, address: Address | None, *, dev: bool) 
                 raise
             again = trio.run(daemon.run, *reloader.without_lifespan(error.problem))
         if again:
+            drain_output()
             origin.start_again(lock, listener.fileno(), http.socket.fileno() if http else None)
-    log.info("stopped")
 
 
 @attrs.frozen
@@ -68,8 +83,10 @@ class _Daemon:
 
     async def run(self, project: Project, errors: list[str]) -> bool:
         """Serves until it is stopped. Returns True if a new process is to take over."""
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        timer = ExitTimer(lambda: project.settings.daemon.drain_timeout)
+        with receive_signals(timer) as signals:
             async with open_runtime(project) as runtime:
+                timer.drain_timeout = lambda: runtime.project.settings.daemon.drain_timeout
                 runtime.directory.problems = errors
                 runtime.reload = functools.partial(self._reload, runtime)
                 listeners = await self._start(runtime)
