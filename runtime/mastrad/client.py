@@ -135,7 +135,7 @@ class _Connection:
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         connected.setblocking(False)
-        self.decoder = wire.Decoder(max_frame=2**31)
+        self.decoder = wire.Decoder(max_frame=2**31, limit_values=False)
 
     def is_open(self) -> bool:
         """Checks an idle connection, which is readable only if the daemon has closed it."""

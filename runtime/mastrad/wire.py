@@ -7,13 +7,14 @@ import attrs
 import msgpack
 
 from mastrad.core.convert import pack
+from mastrad.core.counting import MAX_VALUES, MsgpackCounter, TooManyValues
 from mastrad.core.errors import MastradError
 from mastrad.core.schema import Schema
 
 PROTOCOL = 1
 EVENT = "run.event"
 MAX_FRAME = 32 * 2**20
-MAX_ITEMS = 2**20  # msgpack allocates for an array as soon as it has read the length
+MAX_ITEMS = 2**24  # msgpack allocates for an array as soon as it has read the length
 
 
 @attrs.frozen
@@ -60,6 +61,8 @@ def request(id: int, method: str, params: object) -> bytes:
         raise MastradError("invalid_params", f"params must be plain data: {error}.") from None
     if len(frame) > MAX_FRAME:
         raise _too_large(MAX_FRAME)
+    if len(frame) > MAX_VALUES:
+        _count(MsgpackCounter(), frame)
     return frame
 
 
@@ -86,9 +89,18 @@ def _too_large(limit: int) -> MastradError:
     return MastradError("frame_too_large", message)
 
 
+def _count(counter: MsgpackCounter, data: bytes | bytearray) -> None:
+    try:
+        counter.feed(data)
+    except TooManyValues as error:
+        message = f"the request is too large: {error}. Send less at once, or send it as one string."
+        raise MastradError("frame_too_large", message) from None
+
+
 class Decoder:
-    def __init__(self, max_frame: int = MAX_FRAME) -> None:
+    def __init__(self, max_frame: int = MAX_FRAME, *, limit_values: bool = True) -> None:
         self._max_frame = max_frame
+        self._counter = MsgpackCounter() if limit_values else None
         self._fed = self._framed = 0
         limits = {"max_buffer_size": 0, "max_array_len": MAX_ITEMS, "max_map_len": MAX_ITEMS}
         self._unpacker = msgpack.Unpacker(read_size=2**14, strict_map_key=False, **limits)
@@ -96,6 +108,8 @@ class Decoder:
     def feed(self, data: bytes | bytearray) -> Iterator[Frame]:
         """Yields the frames that `data` completes. After a `MastradError` the stream is lost."""
         self._fed += len(data)
+        if self._counter:
+            _count(self._counter, data)
         try:
             self._unpacker.feed(data)
             for value in self._unpacker:

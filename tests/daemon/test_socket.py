@@ -4,10 +4,13 @@ import socket
 import stat
 from pathlib import Path
 
+import msgpack
 import pytest
+import trio
 from pynvim.msgpack_rpc import socket_session
 
-from mastrad import wire
+from mastrad import MastradError, wire
+from mastrad.core.counting import MAX_VALUES
 from mastrad.daemon import connection
 from mastrad.net.buffer import HIGH_WATER
 from tests.support.project import Project, agent, eventually
@@ -183,3 +186,47 @@ def test_a_burst_of_connections_waits_for_a_busy_daemon(project):
             waiting = stack.enter_context(socket.socket(socket.AF_UNIX))
             waiting.setblocking(False)
             assert waiting.connect_ex(str(daemon.socket)) == 0
+
+
+def test_a_request_of_too_many_values_is_refused_before_they_arrive(project):
+    daemon = project.write(agent()).serve()
+    for item in [], {}, None, 1, "":
+        items = [item] * (MAX_VALUES - 7)
+        (raw := daemon.connect()).send(1, "agents.list", a=items[1:])
+        assert raw.response()[2][0] == "invalid_params"
+        raw.socket.sendall(msgpack.packb([0, 1, "agents.list", [{"a": items}]])[:100])
+        code, message, _ = raw.response()[2]
+        assert (code, raw.frame()) == ("frame_too_large", None) and "250,000 values" in message
+    with pytest.raises(MastradError, match="250,000 values"):
+        daemon.call("agents.list", a=[[0] * 1000] * 250)
+
+
+def test_a_client_reads_a_result_of_more_values_than_a_request_may_have(project, provider):
+    many = f'def many() -> list:\n    "Many."\n    return [0] * {MAX_VALUES}'
+    provider.script(call("many"), "Done")
+    daemon = project.write(agent(tools={"many": many})).serve()
+    [event] = [each for each in daemon.client.stream("main", "Hi") if each.type == "tool-result"]
+    assert len(event.result) == MAX_VALUES
+
+
+async def test_a_burst_on_one_connection_takes_turns_with_another(nursery):
+    order, done, burst = [], trio.Event(), 1000
+
+    async def dispatch(method, params, sink):
+        order.append(method)
+        if len(order) > burst:
+            done.set()
+
+    with contextlib.ExitStack() as stack:
+        ends = []
+        for _ in range(2):
+            ours, theirs = socket.socketpair()
+            ends.append(stack.enter_context(ours))
+            stream = trio.SocketStream(trio.socket.from_stdlib_socket(theirs))
+            nursery.start_soon(connection.Connection(stream, dispatch).serve)
+        ends[0].sendall(wire.request(1, "noisy", {}) * burst)
+        while not order:
+            await trio.lowlevel.checkpoint()
+        ends[1].sendall(wire.request(1, "quiet", {}))
+        await done.wait()
+    assert order.index("quiet") < 10 * connection.REQUESTS_PER_TURN

@@ -1,17 +1,20 @@
 """Converts between plain data and frozen values. Input is checked, and never coerced."""
 
 import base64
+import heapq
+import itertools
 import math
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NewType
 
 import attrs
 import cattrs
 import msgpack
 import msgspec
-from cattrs.cols import homogenous_tuple_structure_factory, mapping_structure_factory
+from cattrs.cols import mapping_structure_factory
 
+from mastrad.core.counting import check_json_values
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.problems import Location, Problems
 
@@ -26,6 +29,8 @@ MAX_FAULTS = 100
 converter = cattrs.Converter()
 loader = cattrs.Converter(detailed_validation=False)  # for `load`, which checks no value
 _MAP = (dict, Mapping)  # `dict` first, since it is much quicker to test for
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_CONTAINERS = frozenset({list, dict})
 _packer = msgpack.Packer(default=str, unicode_errors="replace")
 
 
@@ -61,8 +66,8 @@ def parse[T](cls: type[T], data: object) -> T:
     """Reads input strictly. Raises `Invalid`."""
     try:
         return converter.structure(data, cls)
-    except (cattrs.BaseValidationError, _UnknownKeys, ValueError) as error:
-        raise Invalid(list(_faults(error, ()))) from None
+    except (cattrs.BaseValidationError, _UnknownKeys, _BadItems, ValueError) as error:
+        raise Invalid(list(itertools.islice(_faults(error, ()), MAX_FAULTS))) from None
 
 
 def load[T](cls: type[T], data: object) -> T:
@@ -72,6 +77,7 @@ def load[T](cls: type[T], data: object) -> T:
 
 def parse_json(text: str) -> Any:
     try:
+        check_json_values(text)
         check_json(value := msgspec.json.decode(text))
     except (ValueError, RecursionError) as error:
         raise Invalid([((), str(error), "")]) from None
@@ -96,15 +102,22 @@ def expected(what: str, value: object) -> ValueError:
 def check_json(value: object, depth: int = 0) -> None:
     if depth > MAX_DEPTH:
         raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
-    if isinstance(value, _MAP):
-        for key, item in value.items():
-            _string(key, str)
-            check_json(item, depth + 1)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            check_json(item, depth + 1)
-    elif not isinstance(value, str | int | float | None):
+    items: Iterable[object]
+    if isinstance(value, (list, tuple)):
+        items = value
+    elif isinstance(value, _MAP):
+        for key in value:
+            if not isinstance(key, str):
+                raise expected("a string", key)
+        items = value.values()
+    elif isinstance(value, str | int | float | None):
+        return
+    else:
         raise expected("JSON data", value)
+    for item in items:
+        is_leaf = (kind := type(item)) in _SCALARS or (kind in _CONTAINERS and not item)
+        if not is_leaf or depth == MAX_DEPTH:
+            check_json(item, depth + 1)
 
 
 def text_or(other: Any) -> None:
@@ -137,6 +150,10 @@ class _UnknownKeys(Exception):
     pass
 
 
+class _BadItems(Exception):
+    pass
+
+
 def _faults(error: BaseException, path: tuple[str, ...]) -> Iterator[Fault]:
     match error:
         case cattrs.ClassValidationError() | cattrs.IterableValidationError():
@@ -149,8 +166,10 @@ def _faults(error: BaseException, path: tuple[str, ...]) -> Iterator[Fault]:
                 name = _subject(str(inner.args[0])) if inner.args else ""
                 yield from _faults(inner, (*path, name) if name in fields else path)
         case _UnknownKeys(args=(unknown, known)):
-            for name in sorted(map(str, unknown)):
+            for name in heapq.nsmallest(MAX_FAULTS, map(str, unknown)):
                 yield (*path, name[:100]), "unknown key", suggest(name, known)
+        case _BadItems(args=faults):
+            yield from (((*path, *keys), fault, hint) for keys, fault, hint in faults)
         case KeyError():
             yield path, "missing", "Add it."
         case _:
@@ -205,7 +224,23 @@ def _literal(cls: Any) -> Hook:
 
 
 def _tuple(cls: Any) -> Hook:
-    hook = _only(list | tuple, "a list", homogenous_tuple_structure_factory(cls, converter))
+    kind = typing.get_args(cls)[0]
+
+    def structure(values: Sequence[object], _: Any) -> tuple[Any, ...]:
+        """Stops at `MAX_FAULTS`, where cattrs would build an exception for every bad item."""
+        items, faults = [], list[Fault]()
+        for index, value in enumerate(values):
+            try:
+                items.append(converter.structure(value, kind))
+            except Exception as error:
+                faults += _faults(error, (str(index),))
+                if len(faults) >= MAX_FAULTS:
+                    break
+        if faults:
+            raise _BadItems(*faults)
+        return tuple(items)
+
+    hook = _only(list | tuple, "a list", structure)
     if cls != tuple[str, ...]:
         return hook
     return lambda value, cls: hook([value] if isinstance(value, str) else value, cls)

@@ -19,6 +19,7 @@ from mastrad.net.streams import EagerStream
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 20_000
+REQUESTS_PER_TURN = 4  # of the event loop, so that a burst on one connection delays no other
 
 Dispatch = Callable[[str, object, Sink], Awaitable[Any]]
 
@@ -57,8 +58,10 @@ class Connection:
         decoder = wire.Decoder()
         try:
             while data := await self._stream.receive_some():
-                for frame in decoder.feed(data):
+                for count, frame in enumerate(decoder.feed(data), 1):
                     self._receive_frame(frame, requests)
+                    if count % REQUESTS_PER_TURN == 0:
+                        await trio.lowlevel.checkpoint()
                 await self.wait_writable()
             while self.busy and not self._stream.is_hung_up():  # it only shut down its writing side
                 await trio.sleep(0.05)
