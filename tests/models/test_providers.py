@@ -158,7 +158,7 @@ async def test_a_server_that_stays_open_after_the_end_is_not_waited_for(ask, pro
 
 async def test_a_silent_provider_is_given_up_on(ask, provider, monkeypatch):
     monkeypatch.setattr(http, "TICK", 0.01)
-    monkeypatch.setattr(http, "SILENCE_TIMEOUT", 0.1)
+    monkeypatch.setattr(http, "STALL_TIMEOUT", 0.1)
     provider.script([Gate()])
     result, _ = await ask(max_retries=0)
     assert "silent" in result.error.message

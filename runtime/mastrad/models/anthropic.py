@@ -223,6 +223,7 @@ class _Delta(msgspec.Struct):
     thinking: str | None = None
     signature: str | None = None
     partial_json: str | None = None
+    citation: Any = None
     stop_reason: str | None = None
 
 
@@ -314,6 +315,7 @@ class MessagesReader(Reader):
     def _extend(self, index: int, delta: _Delta) -> None:
         if not (draft := self._blocks.get(index)):
             raise provider_error("it continued a block that it had not begun")
+        self.progressed |= bool(delta.signature or delta.partial_json or delta.citation)
         if draft.kind == "text":
             self._append(draft, delta.text or "")
         elif draft.kind == "reasoning":

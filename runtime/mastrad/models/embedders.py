@@ -13,6 +13,7 @@ import attrs
 import msgspec
 import trio
 
+from mastrad.core.counting import check_json_values
 from mastrad.core.errors import MastradError, describe, require_extra
 from mastrad.models.local.fetch import import_hub
 from mastrad.models.providers import Provider
@@ -23,6 +24,7 @@ from mastrad.net.http import HttpError, Pool, Route
 BATCH = 32
 MAX_TOKENS = 256
 TIMEOUT = 30.0
+MAX_DIMENSIONS = 20_000
 
 
 class _Vector(msgspec.Struct):
@@ -62,6 +64,7 @@ class RemoteEmbedder:
             if response.status != 200:
                 raise classify(response.status, response.headers, data).without(secrets)
         with contextlib.suppress(ValueError, RecursionError):
+            check_json_values(data, len(texts) * MAX_DIMENSIONS)
             rows = sorted(msgspec.json.decode(data, type=_Vectors).data, key=lambda row: row.index)
             if len(rows) == len(texts):
                 return _normalize([row.embedding for row in rows])

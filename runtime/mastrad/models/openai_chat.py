@@ -117,6 +117,7 @@ class _Delta(msgspec.Struct):
     reasoning_content: str | None = None
     reasoning_details: list[Json] | None = None
     tool_calls: list[_CallDelta] | None = None
+    executed_tools: Any = None  # the work of a tool that Groq runs
 
 
 class _Choice(msgspec.Struct):
@@ -200,6 +201,9 @@ class ChatReader(Reader):
             self._add("refusal", delta.refusal)
         if delta.reasoning_details:
             self._details += delta.reasoning_details
+            self.progressed |= any(map(_has_content, delta.reasoning_details))
+        if delta.executed_tools:
+            self.progressed = True
         for call in delta.tool_calls or ():
             self._read_call(call)
 
@@ -216,6 +220,7 @@ class ChatReader(Reader):
     def _read_call(self, delta: _CallDelta) -> None:
         function = delta.function or _Function()
         call = self._call_for(delta, function)
+        self.progressed |= bool(function.arguments or (function.name and not call.tool))
         call.native["id"] = call.native["id"] or delta.id or None
         call.tool = call.tool or function.name or ""
         if delta.extra_content:
@@ -237,7 +242,8 @@ class ChatReader(Reader):
         if call and function.name and _is_new_call(call, function):
             call = None
         if call is None:
-            self._calls.append(call := self._open("call", {"id": None}))
+            self._calls.append(call := self._open("call"))
+            call.native["id"] = None
         if index is not None:
             self._by_index[index] = call
         return call
@@ -248,6 +254,10 @@ def _is_new_call(call: Draft, function: _Function) -> bool:
         return True
     ended = bool(call.chunks and call.chunks[-1].rstrip().endswith("}"))
     return ended and str(function.arguments).lstrip().startswith("{") and call.is_json
+
+
+def _has_content(detail: Json) -> bool:
+    return any(map(detail.get, ("text", "summary", "data", "signature")))
 
 
 def _join_details(details: list[Json]) -> Iterator[Json]:

@@ -202,6 +202,9 @@ class ResponsesReader(Reader):
             if isinstance(event.delta, str):
                 self._append(draft, event.delta)
             return
+        # Any other event of an item, such as a call's arguments or a step of a web search.
+        if event.delta != "" and (event.item_id or event.output_index is not None):
+            self.progressed = True
         match event.type:
             case "response.reasoning_summary_part.added" if event.summary_index:
                 draft = self._draft("reasoning", event.output_index, event.item_id)

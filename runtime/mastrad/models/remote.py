@@ -111,7 +111,10 @@ class RemoteModel:
                 error.message += f" Check {self._target.provider.api_key_env or 'api_key_env'}."
             raise error
         while not reader.done and (data := await response.read()):
-            for delta in reader.feed(data):
+            deltas = reader.feed(data)
+            if reader.progressed:
+                response.note_progress()
+            for delta in deltas:
                 await emit(delta)
         if not response.complete:  # its end is on the way, and frees the connection for reuse
             with trio.move_on_after(END_OF_BODY_GRACE):

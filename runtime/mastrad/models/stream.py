@@ -11,6 +11,7 @@ import attrs
 import msgspec
 
 from mastrad.core.convert import JsonObject, check_json
+from mastrad.core.counting import check_json_values
 from mastrad.core.events import ReasoningDelta, TextDelta
 from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Ending, Reply, Usage
@@ -54,6 +55,8 @@ class Draft:
 class Reader(abc.ABC):
     _target: Target
     done: bool = False
+    progressed: bool = False
+    """Whether the last `feed` brought more of the reply, and not just pings or empty deltas."""
     drafts: list[Draft] = attrs.Factory(list)
     _events: EventStream = attrs.Factory(EventStream)
     _unframed: bytes | None = b""  # the start of the body, until it proves to be a stream
@@ -77,7 +80,7 @@ class Reader(abc.ABC):
 
     def feed(self, data: bytes) -> list[Delta]:
         """Returns the deltas in `data`, with adjacent ones of the same kind merged."""
-        events = self._events.feed(data)
+        events, self.progressed = self._events.feed(data), False
         if self._unframed is not None:
             self._unframed = None if events else (self._unframed + data)[:4096]
         for name, event in events:
@@ -87,6 +90,7 @@ class Reader(abc.ABC):
                 self.done = True
             elif event:
                 try:
+                    check_json_values(event)
                     self._read(event)
                 except (ValueError, RecursionError) as error:
                     raise _unreadable(error) from None
@@ -133,6 +137,7 @@ class Reader(abc.ABC):
 
     def _open(self, kind: Kind, native: Json | None = None, tool: str = "") -> Draft:
         self.drafts.append(draft := Draft(kind, native or {}, tool))
+        self.progressed |= bool(native or tool)
         return draft
 
     def _append(self, draft: Draft, text: str) -> None:
@@ -140,6 +145,7 @@ class Reader(abc.ABC):
         if not text:
             return
         draft.chunks.append(text)
+        self.progressed = True
         if self._unsent and self._unsent[-1][0] == draft.kind:
             self._unsent[-1][1].append(text)
         else:

@@ -32,7 +32,7 @@ _HEADERS = {
 }
 
 CONNECT_TIMEOUT = 15.0
-SILENCE_TIMEOUT = 600.0
+STALL_TIMEOUT = 600.0
 KEEP_ALIVE = 20.0
 TICK = 2.0
 MAX_RESPONSE = 256 * 2**20
@@ -121,7 +121,7 @@ class Connection:
         self._transport = EagerStream(transport)
         self.stream: trio.abc.Stream = self._transport
         self.idle_for = 0.0
-        """Seconds since the last read or write, counted by `Pool.serve`."""
+        """Seconds since the last progress, counted by `Pool.serve`."""
         self._body: list[bytes] = []
         self.on_body = self._body.append
         self._reset()
@@ -148,10 +148,14 @@ class Connection:
         if self.status:
             self.complete, self.reusable = True, self._parser.should_keep_alive()
 
+    def note_progress(self) -> None:
+        """Restarts the stall timeout. Bytes alone do not, since they may be only pings."""
+        self.idle_for = 0.0
+
     async def request(self, data: bytes) -> None:
         """Sends a request, and waits for the head of its response."""
         self._reset()
-        self.idle_for = 0.0
+        self.note_progress()
         await self.stream.send_all(data)
         while not self.status:
             if self.complete:
@@ -190,7 +194,6 @@ class Connection:
 
     async def _receive(self) -> None:
         data = await self.stream.receive_some()
-        self.idle_for = 0.0
         self._received += len(data)
         if self._received > MAX_RESPONSE:
             raise HttpError(f"the response passed {MAX_RESPONSE >> 20} MiB.", transient=False)
@@ -222,7 +225,7 @@ class Pool:
                 for connection in itertools.chain(self._busy, *self._idle.values()):
                     connection.idle_for += TICK
                 for connection, scope in self._busy.items():
-                    if connection.idle_for > SILENCE_TIMEOUT:
+                    if connection.idle_for > STALL_TIMEOUT:
                         scope.cancel()
                 self._close_idle(after=KEEP_ALIVE)
         finally:
@@ -245,10 +248,13 @@ class Pool:
                         del data
                         yield connection
                         return
-                    raise TimeoutError(f"it was silent for {SILENCE_TIMEOUT:.0f} s")
+                    raise TimeoutError(
+                        f"it was silent, or sent only pings, for {STALL_TIMEOUT:g} s"
+                    )
                 finally:
                     del self._busy[connection]
                     if connection.reusable:
+                        connection.note_progress()
                         idle.append(connection)
                     else:
                         connection.close()
