@@ -1,8 +1,10 @@
 """Who is let in, and what is refused."""
 
 import codecs
+import json
 import socket
 
+from mastrad.core.counting import MAX_VALUES
 from mastrad.web import ROUTES, STUDIO
 from mastrad.wire import MAX_FRAME
 from tests.support.project import PATIENCE, agent, eventually
@@ -106,3 +108,13 @@ def test_json_that_is_nested_too_deeply_is_refused_on_every_api(web):
             status, answer = web.ask("POST", path, body)
             assert status == 400 and "invalid_request" in str(answer)
     assert web.ask("GET", f"/api/memory/threads?orderBy={'[' * 20_000}{']' * 20_000}")[0] == 400
+
+
+def test_a_body_of_too_many_values_is_refused_on_every_route(web):
+    at_limit, past = ({"a": [0] * (MAX_VALUES - spare)} for spare in (3, 2))
+    assert code(web.ask(*LIST, at_limit)) == (400, "invalid_params")
+    body = json.dumps(past)
+    for route in ROUTES:
+        status, answer = web.ask(min(route.methods - {"HEAD"}), route.path_format, body)
+        assert status == 413 and "250,000 values" in str(answer)
+    assert web.call("agents.run", agent="main", input='[",{:' * MAX_VALUES)[0] == 200

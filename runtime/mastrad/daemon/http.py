@@ -44,10 +44,10 @@ class Http:
 
     async def start(self, runtime: Runtime) -> Listener:
         from mastrad.web import make_app
-        from mastrad.web.connection import HttpConnection
+        from mastrad.web.connection import AnonymousClients, HttpConnection
 
-        connect = functools.partial(HttpConnection, make_app(runtime, self.token))
-        listener = Listener(self.socket, connect)
+        app = make_app(runtime, self.token)
+        listener = Listener(self.socket, functools.partial(HttpConnection, app, AnonymousClients()))
         await runtime.supervisor.start(
             ChildSpec("web", listener.serve, report=lambda: listener.report() | {"url": self.url})
         )

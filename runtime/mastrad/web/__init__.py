@@ -14,6 +14,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mastrad import api
+from mastrad.core.counting import JsonCounter, TooManyValues
 from mastrad.core.errors import MastradError
 from mastrad.core.events import NullSink
 from mastrad.net.http import is_ip
@@ -90,6 +91,7 @@ class Middleware:
                     return
             if not is_public:
                 self._check_token(headers)
+                scope["on_authorized"]()
             content = await body.read(0 if is_public else MAX_FRAME)
             scope.update(app=self, runtime=self.runtime, body=content)
             await (self.public if is_public else self.private)(scope, receive, send_with_headers)
@@ -132,7 +134,7 @@ class _Body:
     _more: bool = True
 
     async def read(self, limit: int) -> bytearray:
-        content = bytearray()
+        content, counter = bytearray(), JsonCounter()
         with trio.move_on_after(BODY_SECONDS):
             while self._more:
                 message = await self._next()
@@ -142,6 +144,11 @@ class _Body:
                 if len(content) > limit:
                     text = f"this request's body may hold {limit >> 20} MiB at most. Send less."
                     raise MastradError("body_too_large", text)
+                try:
+                    counter.feed(message["body"])
+                except TooManyValues as error:
+                    text = f"the body is too large: {error}. Send less, or send it as one string."
+                    raise MastradError("body_too_large", text) from None
             return content
         raise MastradError("too_slow", f"the body did not arrive within {BODY_SECONDS:g} s.")
 
