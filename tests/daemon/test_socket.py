@@ -229,4 +229,4 @@ async def test_a_burst_on_one_connection_takes_turns_with_another(nursery):
             await trio.lowlevel.checkpoint()
         ends[1].sendall(wire.request(1, "quiet", {}))
         await done.wait()
-    assert order.index("quiet") < 10 * connection.REQUESTS_PER_TURN
+    assert order.index("quiet") < 10 * connection.BATCH

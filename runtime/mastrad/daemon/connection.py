@@ -19,7 +19,8 @@ from mastrad.net.streams import EagerStream
 log = logging.getLogger(__name__)
 
 MAX_IN_FLIGHT = 20_000
-REQUESTS_PER_TURN = 4  # of the event loop, so that a burst on one connection delays no other
+BATCH = 8  # requests of a burst that are admitted together
+BATCH_WAIT = 0.003
 
 Dispatch = Callable[[str, object, Sink], Awaitable[Any]]
 
@@ -30,6 +31,7 @@ class Connection:
         self._output: buffer.OutputBuffer[bytes] = buffer.OutputBuffer(trio.CancelScope())
         self.wait_writable = self._output.wait_writable
         self._in_flight = 0
+        self._answered = trio.lowlevel.ParkingLot()
         self._pending: collections.deque[wire.Request] = collections.deque()
 
     @property
@@ -58,10 +60,12 @@ class Connection:
         decoder = wire.Decoder()
         try:
             while data := await self._stream.receive_some():
+                earlier = self._in_flight
                 for count, frame in enumerate(decoder.feed(data), 1):
                     self._receive_frame(frame, requests)
-                    if count % REQUESTS_PER_TURN == 0:
-                        await trio.lowlevel.checkpoint()
+                    if count % BATCH == 0:
+                        await self._wait_for_batch(earlier)
+                        earlier = self._in_flight
                 await self.wait_writable()
             while self.busy and not self._stream.is_hung_up():  # it only shut down its writing side
                 await trio.sleep(0.05)
@@ -69,6 +73,16 @@ class Connection:
             log.warning("closing a connection: %s", error)
             self._queue(wire.failure(None, error))
             await trio.sleep(0.05)  # lets the writer send the error
+
+    async def _wait_for_batch(self, earlier: int) -> None:
+        """Waits briefly until only the `earlier` number of requests are open.
+
+        Otherwise a burst would fill the event loop and the store's queues, ahead of other clients.
+        """
+        await trio.lowlevel.checkpoint()
+        with trio.move_on_after(BATCH_WAIT):
+            while self._in_flight > earlier:
+                await self._answered.park()
 
     def _receive_frame(self, frame: wire.Frame, requests: trio.Nursery) -> None:
         match frame:
@@ -92,6 +106,8 @@ class Connection:
             self._queue(wire.failure(request.id, error))
         finally:
             self._in_flight -= 1
+            if self._answered:
+                self._answered.unpark()
 
     def _queue(self, frame: bytes) -> None:
         self._output.put(frame, len(frame))
