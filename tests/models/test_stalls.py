@@ -7,13 +7,15 @@ import time
 import attrs
 import pytest
 
+from mastrad import MastradError
 from mastrad.core.counting import MAX_VALUES
+from mastrad.models import embedders
 from mastrad.models.base import ModelError
 from mastrad.models.remote import api_of
 from mastrad.net import http
 from tests.models.test_stream import TARGET
 from tests.support.apis import APIS, block
-from tests.support.provider import Handler, call, delta, says
+from tests.support.provider import Handler, Refusal, call, delta, says
 
 
 def parts(*given):
@@ -107,6 +109,17 @@ def test_pings_and_empty_deltas_are_no_progress(api):
         assert not reader.progressed
 
 
+def dripping(start, drip):
+    def answer(handler):
+        with contextlib.suppress(OSError):
+            handler.wfile.write(b"HTTP/1.1 " + start)
+            while handler.wfile.write(drip):
+                time.sleep(0.005)
+        handler.close_connection = True
+
+    return answer
+
+
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(http, "TICK", 0.01)
@@ -124,14 +137,7 @@ def impatient(monkeypatch):
     ],
 )
 async def test_a_response_that_only_drips_is_a_stall(ask, impatient, monkeypatch, start, drip):
-    def answer(handler):
-        with contextlib.suppress(OSError):
-            handler.wfile.write(b"HTTP/1.1 " + start)
-            while handler.wfile.write(drip):
-                time.sleep(0.005)
-        handler.close_connection = True
-
-    monkeypatch.setattr(Handler, "do_POST", answer)
+    monkeypatch.setattr(Handler, "do_POST", dripping(start, drip))
     result, _ = await ask(max_retries=0)
     assert result.error.code == "model_unavailable" and "only pings" in result.error.message
 
@@ -160,3 +166,27 @@ async def test_a_call_with_too_many_values_does_not_run(ask, provider):
 
     provider.script(call("total", numbers=[0] * (MAX_VALUES - 2)))
     assert "250,000 values" in (await ask(tools=[total]))[0].text
+
+
+@pytest.fixture
+def embed(provider):
+    settings = attrs.evolve(TARGET.provider, base_url=provider.url, api_key_env=None)
+    return embedders.RemoteEmbedder("fake/small", settings, http.Pool()).embed
+
+
+async def test_an_embedder_that_only_drips_is_given_up_on(embed, monkeypatch):
+    monkeypatch.setattr(embedders, "TIMEOUT", 0.1)
+    monkeypatch.setattr(Handler, "do_POST", dripping(b"200 OK\r\n\r\n", b" "))
+    with pytest.raises(MastradError, match="no answer within"):
+        await embed(["Hi"])
+
+
+async def test_an_embedders_answer_has_a_limit_on_its_values(embed, provider):
+    def answer(size):
+        return Refusal(200, {"data": [{"embedding": [1] * size}]}, {"connection": "close"})
+
+    turns = iter([answer(embedders.MAX_DIMENSIONS - 6), answer(embedders.MAX_DIMENSIONS - 5)])
+    provider.next_turn = lambda *_: next(turns)
+    assert await embed(["Hi"])
+    with pytest.raises(MastradError, match="20,000 values"):
+        await embed(["Hi"])

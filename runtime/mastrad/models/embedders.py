@@ -13,7 +13,7 @@ import attrs
 import msgspec
 import trio
 
-from mastrad.core.counting import check_json_values
+from mastrad.core.counting import TooManyValues, check_json_values
 from mastrad.core.errors import MastradError, describe, require_extra
 from mastrad.models.local.fetch import import_hub
 from mastrad.models.providers import Provider
@@ -63,8 +63,11 @@ class RemoteEmbedder:
             data = await response.read_some(2**26)
             if response.status != 200:
                 raise classify(response.status, response.headers, data).without(secrets)
-        with contextlib.suppress(ValueError, RecursionError):
+        try:
             check_json_values(data, len(texts) * MAX_DIMENSIONS)
+        except TooManyValues as error:
+            raise _failed(f"the answer is too large: {error}. Use a smaller model.") from None
+        with contextlib.suppress(ValueError, RecursionError):
             rows = sorted(msgspec.json.decode(data, type=_Vectors).data, key=lambda row: row.index)
             if len(rows) == len(texts):
                 return _normalize([row.embedding for row in rows])
