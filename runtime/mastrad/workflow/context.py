@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import msgspec
 import trio
 
-from mastrad.core.convert import Invalid, parse_json
+from mastrad.core.convert import Invalid
 from mastrad.core.errors import MastradError, describe, suggest
 from mastrad.core.events import RepeatStep, ResumeValue, ToolCall, ToolStart
 from mastrad.core.ids import idempotency_key
@@ -262,7 +263,7 @@ async def run_workflow(workflow: WorkflowSpec, job: Job) -> RunResult:
     """Calls the function from the top, until it returns or must wait."""
     job.begin(job.input)
     steps, value = Steps(job), None
-    input = workflow.arguments.build(parse_json(job.progress.messages[0].text)).input
+    input = workflow.arguments.build(msgspec.json.decode(job.progress.messages[0].text)).input
 
     with steps.branch("") as branch:
         try:
