@@ -10,6 +10,7 @@ from mastrad.testing import ScriptedModel, open_project
 from mastrad.testing import call as scripted_call
 from tests.support.project import ROOT, agent, eventually
 from tests.support.provider import Refusal, call, calls
+from tests.support.text import wide
 
 SKILLS = "agents/main/skills"
 REVIEW = Skill("review", "Reviews code.", "Check the tests first.", references={"a.md": "1\n2\n3"})
@@ -138,6 +139,12 @@ async def test_the_prompt_has_names_and_descriptions_and_tools_give_the_rest(ask
     assert "Check the tests first." in loaded and loaded.endswith("references/a.md")
     assert (whole, part) == ("1\n2\n3", "1\n[3 lines in all. Read on with start_line=2.]")
     assert "Did you mean 'review'?" in misspelt
+
+
+async def test_names_match_in_full_width_forms(ask, provider):
+    provider.script(call("skill_read", skill_name=wide("review"), path=wide("references/a.md")))
+    await ask(skills=[REVIEW])
+    assert REVIEW.references["a.md"].splitlines()[0] in provider.results()[0]
 
 
 async def test_a_function_chooses_the_skills_for_each_run(open_agent, provider):

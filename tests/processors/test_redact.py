@@ -8,6 +8,7 @@ from mastrad import MastradError
 from mastrad.processors import Redact
 from mastrad.processors.redact import MAX_HELD
 from tests.support.provider import call, says
+from tests.support.text import wide
 
 KEY = "sk-" + "a1" * 12
 PEM = "-----BEGIN RSA PRIVATE KEY-----\nDEK-Info: none\n\nab cd\n-----END RSA PRIVATE KEY-----"
@@ -37,8 +38,18 @@ FOUND = {
     "078-05-1120.": "[ssn].",
     "+44 20 7946 0958 or +1 (415) 555-0132": "[phone] or [phone]",
     "(415) 555-0132, 415.555.0132": "[phone], [phone]",
+    f"卡号{wide('4111111111111111')}です": "卡号[card]です",
+    f"{wide('4111 1111')}ー{wide('1111-1111')}。": "[card]。",
+    "카드4111-1111-1111-1111로 บัตร๔๑๑๑๑๑๑๑๑๑๑๑๑๑๑๑ค่ะ": "카드[card]로 บัตร[card]ค่ะ",
+    f"ユーザー{wide('help@example.com')}まで": "ユーザー[email]まで",
+    f"电话{wide('+81 90-1234-5678,')}密钥{KEY}。": f"电话[phone]{wide(',')}密钥[secret]。",
+    f"{wide('GB82 WEST 1234 5698 7654 32')}へ{wide('078-05-1120')}": "[iban]へ[ssn]",
+    f"我的密码{wide(':')}hunter2。パスワード={wide('hunter2')}": (
+        f"我的密码{wide(':')}[secret]。パスワード=[secret]"
+    ),
 }
 PLAIN = [
+    f"密码很重要{wide('! 4111 1111 1111 1112')}",
     "A task-oriented-and-rather-long-name, and max_tokens: 1000000.",
     "4111 1111 1111 1112 and 0.4111111111111111 at 1700000000000",
     "GB00 WEST 1234 5698 7654 32",

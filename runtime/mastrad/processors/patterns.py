@@ -2,9 +2,10 @@
 
 Two rules hold for every pattern. It takes linear time: a repeat is bounded, or always consumed, or
 can begin only at the start of a run. And if it can go on past a `_BREAK`, `_UNFINISHED` knows each
-beginning of it that ends in one.
+beginning of it that ends in one. Patterns are for text that has been through `fold`.
 """
 
+import unicodedata
 from collections.abc import Callable, Iterator
 
 import attrs
@@ -21,9 +22,10 @@ _GAP = "[ \xa0\u202f.-]"
 _AFTER_ESCAPE = r"(?<=\\[nrt])"  # in JSON, a line begins after a letter
 _START = f"(?:(?<![A-Za-z0-9])|{_AFTER_ESCAPE})"
 _END = "(?![A-Za-z0-9])"
+_PASSWORD = "密码", "密碼", "パスワード", "비밀번호", "รหัสผ่าน"
 _NAME = (
     r"(?i:pass(?:word|wd|phrase)|secret|(?<!(?:page|next)_?)token"
-    r"|(?:api|access|secret|private)[_-]?key)"
+    rf"|(?:api|access|secret|private)[_-]?key|{'|'.join(_PASSWORD)})"
 )
 _QUOTE = r"""(?:\\?["'])"""
 _BLANKS = r"[ \t]{0,16}"
@@ -117,13 +119,27 @@ _UNFINISHED = _compile(
     r"|-----BEGIN[A-Z ]{1,40}"
     rf"|(?:{_SCHEME}|(?i:authorization:)) "
     r"|://[^\s/]{1,193}"
+    rf"|{'|'.join(word[:end] for word in _PASSWORD for end in range(1, len(word)))}"
     rf"""|{_LABEL}(?:{_SIGN}(?:\\?"[^"\n]{{0,256}}|'[^'\n]{{0,256}})?)?)"""
 )
 _LAST_BREAK = _compile(f"(?r){_BREAK}")
+_VARIANTS = regex.compile(r"(?V1)[[\u3000\uff01-\uff5e\d]--[0-9]]{1,256}")
+_DASH = regex.compile(r"(?<=[0-9])[\u2010-\u2015\u2212\u30fc\uff70]")
+
+
+def fold(text: str) -> str:
+    """Puts ASCII for full-width forms, other scripts' digits and numbers' dashes, one for one."""
+    return text if text.isascii() else _DASH.sub("-", _VARIANTS.sub(_to_ascii, text))
+
+
+def _to_ascii(found: regex.Match[str]) -> str:
+    usual = unicodedata.normalize("NFKC", found[0])
+    return usual if usual.isascii() else "".join(str(unicodedata.decimal(c, c)) for c in usual)
 
 
 def settled(text: str) -> int:
     """The length of a beginning of `text` whose matches nothing that follows can change."""
+    text = fold(text)
     if not (found := _LAST_BREAK.search(text, max(0, len(text) - LOOK_BACK))):
         return 0
     cut = found.end()

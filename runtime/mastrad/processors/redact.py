@@ -8,7 +8,7 @@ import attrs
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.messages import Message
 from mastrad.processors.definition import Processor
-from mastrad.processors.patterns import KINDS, PATTERNS, SECRET_NAME, settled
+from mastrad.processors.patterns import KINDS, PATTERNS, SECRET_NAME, fold, settled
 
 MAX_HELD = 32_768  # characters; each piece of a stream copies what is held, so it must be bounded
 
@@ -25,7 +25,8 @@ class Redact(Processor):
 
     def text(self, text: str) -> str:
         """Matches that overlap become one, named for the first."""
-        spans = [(*span, each.kind) for each in self._patterns for span in each.spans(text)]
+        folded = fold(text)
+        spans = [(*span, each.kind) for each in self._patterns for span in each.spans(folded)]
         pieces, done = [], 0
         for start, end, kind in sorted(spans, key=lambda span: span[0]):
             if start >= done:
@@ -71,7 +72,7 @@ class Redact(Processor):
             name = self.text(key)
             seen[name] += 1
             could_be = isinstance(value, str) or (isinstance(value, int) and value >= 10**5)
-            named = could_be and "secret" in self._kinds and SECRET_NAME.search(key)
+            named = could_be and "secret" in self._kinds and SECRET_NAME.search(fold(key))
             name += f" {seen[name]}" if seen[name] > 1 else ""  # or two addresses would merge
             clean[name] = "[secret]" if named and value else self._value(value)
         return clean

@@ -15,6 +15,7 @@ from mastrad.core.context import RunContext
 from mastrad.core.convert import Invalid, parse
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.problems import ConfigError, Location, Problems
+from mastrad.core.text import normalize
 from mastrad.job.job import Job
 from mastrad.skills.definition import (
     LEFT_OUT,
@@ -201,6 +202,7 @@ async def _read(
     """Read one of a skill's files."""
     skill, path = _find(skills, skill_name), posixpath.normpath(path.replace("\\", "/"))
     files = skill.bundle.files if skill.bundle else {}
+    path = _spelling(path, files)
     if not skill.bundle or path not in files:
         message = f"skill {skill.name!r} has no file {path[:200]!r}. {suggest(path, files)[:2000]}"
         raise MastradError("file_not_found", message)
@@ -212,10 +214,18 @@ async def _read(
 
 
 def _find(skills: Skillset, name: str) -> SkillSpec:
-    if name not in skills.by_name:
+    if (name := _spelling(name, skills.by_name)) not in skills.by_name:
         message = f"there is no skill {name[:100]!r}. {suggest(name, skills.by_name)[:2000]}"
         raise MastradError("skill_not_found", message)
     return skills.by_name[name]
+
+
+def _spelling(name: str, known: Collection[str]) -> str:
+    """Finds a known name that differs only by full-width or decomposed characters."""
+    if name in known:
+        return name
+    wanted = normalize(name[:4096])
+    return next((each for each in known if normalize(each) == wanted), name)
 
 
 async def _locate(ctx: RunContext, skill: SkillSpec) -> str:
