@@ -1,20 +1,23 @@
 """The agent loop: ask the model, run the tools that it calls, and ask again."""
 
 import re
+from collections.abc import Sequence
 
 import attrs
 
+from mastrad import memory
 from mastrad.agent.calls import run_calls
 from mastrad.agent.plan import Plan, Services, make_plan
 from mastrad.agent.spec import AgentSpec
 from mastrad.core.convert import Invalid, parse_json
 from mastrad.core.errors import MastradError
 from mastrad.core.events import ReasoningDelta, Retry, StepFinish, StepStart
-from mastrad.core.messages import Message, Reply
+from mastrad.core.messages import AnyMessage, Message, Reply
 from mastrad.core.results import RunResult
 from mastrad.job.job import Job
+from mastrad.job.progress import project
 from mastrad.models import retry
-from mastrad.models.base import Emit, ModelError, Recovery
+from mastrad.models.base import Emit
 from mastrad.processors.screening import Screen, Tripped, screen_input, screen_request
 
 MAX_CORRECTIONS = 2
@@ -65,17 +68,17 @@ async def _ask_model(job: Job, plan: Plan) -> Reply:
 
 
 async def _generate(job: Job, plan: Plan, emit: Emit) -> Reply:
-    history = plan.history
-    if history:
-        await history.make_room()
-    while True:
-        request = await screen_request(job, plan.request(job)) if job.hooks else plan.request(job)
-        try:
-            return await retry.generate(plan.models, request, emit, plan.max_retries)
-        except ModelError as error:
-            if not (error.recovery is Recovery.SHORTEN and history and await history.shorten()):
-                raise
-            await emit(Retry(plan.models[0].name, 0, error.message))
+    async def send(messages: Sequence[AnyMessage] | None, emit: Emit) -> Reply:
+        request = plan.request(job)
+        if messages is not None:
+            request = attrs.evolve(request, messages=project(messages))
+        if job.hooks:
+            request = await screen_request(job, request)
+        return await retry.generate(plan.models, request, emit, plan.max_retries)
+
+    if plan.history:
+        return await memory.ask(job, plan.history, send, emit, plan.models[0].name)
+    return await send(None, emit)
 
 
 def _result_if_done(job: Job, reply: Reply) -> RunResult | None:

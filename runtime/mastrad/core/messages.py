@@ -99,6 +99,11 @@ class Reply:
     cost: float | None = None
     """In dollars, if the model's price is known."""
 
+    @property
+    def is_answer(self) -> bool:
+        """It says or does something, other than refuse."""
+        return bool(self.text or self.calls) and self.finish != "refusal"
+
 
 @attrs.frozen
 class ToolResult:

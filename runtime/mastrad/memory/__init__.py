@@ -7,8 +7,11 @@ from mastrad.core import lazy_exports
 if TYPE_CHECKING:
     from mastrad.memory.history import ThreadHistory as ThreadHistory
     from mastrad.memory.history import load_history as load_history
+    from mastrad.memory.refusals import ask as ask
+    from mastrad.memory.reminders import remind as remind
     from mastrad.memory.working import find_notes as find_notes
-    from mastrad.memory.working import remind as remind
 
-_MODULES = dict.fromkeys(["ThreadHistory", "load_history"], "history")
-__getattr__ = lazy_exports(__name__, _MODULES | dict.fromkeys(["find_notes", "remind"], "working"))
+_MODULES = {"ask": "refusals", "remind": "reminders", "find_notes": "working"}
+__getattr__ = lazy_exports(
+    __name__, _MODULES | dict.fromkeys(["ThreadHistory", "load_history"], "history")
+)

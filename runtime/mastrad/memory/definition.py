@@ -10,6 +10,7 @@ from mastrad.core.options import positive
 from mastrad.core.problems import Location, Problems, caller
 from mastrad.core.schema import Schema
 from mastrad.models.catalog import Catalog, check_usable
+from mastrad.models.schemas import portable
 
 
 @attrs.frozen(kw_only=True)
@@ -39,7 +40,7 @@ class MemorySpec:
 
     @working_memory.validator
     def _check_notes(self, _: object, notes: str | Schema | None) -> None:
-        if isinstance(notes, Schema) and not notes.schema.get("properties"):
+        if isinstance(notes, Schema) and not portable(notes.schema)["properties"]:
             raise ValueError("working_memory must be a template, or the schema of an object")
 
 

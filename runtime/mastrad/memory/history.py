@@ -1,28 +1,27 @@
 """The earlier turns of a thread, summarised to keep them short enough for the model."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
 import msgspec
 
 from mastrad.core.events import Summary
-from mastrad.core.messages import AnyMessage, Message, Reply, ToolResult
+from mastrad.core.messages import NO_USAGE, AnyMessage, Message, Reply, ToolResult
+from mastrad.core.text import BYTES_PER_TOKEN, estimate_tokens
 from mastrad.job.job import Job
 from mastrad.memory.definition import MemorySpec
+from mastrad.memory.turns import CONTEXT_WINDOW, Turn, read_turns, size
 from mastrad.models import retry
 from mastrad.models.base import Model, ModelError, ModelRequest, Recovery, discard_event
 from mastrad.processors.screening import screen_request
 from mastrad.skills.definition import LOAD
-from mastrad.store.threads import ThreadStore, Turn
+from mastrad.store.history import History
+from mastrad.store.threads import ThreadStore
 
 log = logging.getLogger(__name__)
-CONTEXT_WINDOW = 100_000
 SKILLS = 0.25  # of the window, for loaded skills whose turns have been summarised
-EXCERPT = 1000
-BYTES_PER_TOKEN = 4
-ATTACHMENT = 1500  # tokens
-SHORTEST = 400  # characters of transcript that are worth another try
+SHORTEST = 100  # tokens of transcript that are worth another try
 _LEFT_OUT = f"[Left out for lack of room. Load it again with `{LOAD}` if you need it.]"
 _INSTRUCTIONS = (
     "Summarise the conversation below, so that an assistant could carry it on without reading it. "
@@ -37,6 +36,7 @@ FULL, KEPT = 0.8, 0.3  # of the window. Far apart, so that the prompt's start se
 
 @attrs.define
 class ThreadHistory:
+    _store: History
     _job: Job
     _models: Sequence[Model]
     _max_retries: int
@@ -45,28 +45,47 @@ class ThreadHistory:
     _overhead: int
     _summary: Summary | None
     turns: list[Turn]
+    reminder: Message | None = None
+    """Working memory and recalled passages, which follow the turns."""
     _scale: float = 1.0
     """How many of the provider's tokens there are to one of our estimate's."""
 
     def messages(self) -> list[AnyMessage]:
         said = [message for turn in self.turns for message in turn.messages]
-        if not self._summary:
-            return said
-        parts = ["A summary of this conversation so far:", self._summary.text]
-        if self._summary.skills:
-            parts += ["You have loaded these skills, which still apply:", *self._summary.skills]
-        return [Message("\n\n".join(parts)), *said]
+        return [*self._opening(), *said, *filter(None, [self.reminder])]
+
+    def replace(self, changes: Mapping[int, AnyMessage]) -> None:
+        """Changes some of `messages`, by index, for the rest of this run."""
+        if self.reminder and len(self.messages()) - 1 in changes:
+            self.reminder = Message(changes[max(changes)].text)
+        for index, turn, n in self._locate(changes):
+            turn.replace(n, changes[index])
+        if summary := self._changed_summary(changes):
+            self._summary = summary
+
+    def store(self, changes: Mapping[int, AnyMessage], refused: Collection[int]) -> None:
+        """Changes some of `messages` for later runs. The text of the `refused` is not recalled."""
+        for index, turn, n in self._locate(changes):
+            self._store.replace(turn.run_id, n, changes[index], refused=index in refused)
+        if summary := self._changed_summary(changes):
+            self._job.record(summary)
 
     def calibrate(self) -> None:
-        said = self.messages()
-        if self._window and (last := next((m for m in said[::-1] if isinstance(m, Reply)), None)):
-            self._scale = max(1.0, last.usage.total_tokens / (self._overhead + size(said)))
+        """Compares the estimate with the provider's last count, if that was of these messages."""
+        for turn in reversed(self.turns if self._window else ()):
+            if replies := [message for message in turn.messages if isinstance(message, Reply)]:
+                if turn.number >= self._store.changed_in and turn.finished:
+                    estimate = self._fixed_size() + sum(each.tokens for each in self.turns)
+                    self._scale = max(1.0, replies[-1].usage.total_tokens / estimate)
+                return
 
     async def make_room(self) -> None:
         if not self._window or not self.turns:
             return
         room = self._window / self._scale
-        if self._overhead + size(self.messages()) + self._own_size() > room * FULL:
+        held = sum(turn.tokens for turn in self.turns if turn.takes_room)
+        # A turn that would not fit by itself is no reason to give up the others.
+        if room * FULL - held < self._fixed_size() + (own := self._own_size()) and own < room:
             try:
                 await self._keep(room * KEPT)
             except ModelError as error:  # there may be room yet, and if not the provider will say
@@ -74,11 +93,38 @@ class ThreadHistory:
 
     async def shorten(self) -> bool:
         """Halves the history of a refused prompt. Returns False if that could not help."""
-        held = sum(size(turn.messages) for turn in self.turns)
+        held = sum(turn.tokens for turn in self.turns)
         if not self.turns or held * 10 < self._own_size():
             return self._drop_skills()
+        if unanswered := [turn for turn in self.turns if not turn.takes_room]:
+            for turn in unanswered:
+                self._store.leave_out(turn.run_id)
+            self.turns = [turn for turn in self.turns if turn.takes_room]
+            return True
         await self._keep(held / 2)
         return True
+
+    def _opening(self) -> list[Message]:
+        if not self._summary:
+            return []
+        parts = ["A summary of this conversation so far:", self._summary.text]
+        if self._summary.skills:
+            parts += ["You have loaded these skills, which still apply:", *self._summary.skills]
+        return [Message("\n\n".join(parts))]
+
+    def _locate(self, indexes: Collection[int]) -> Iterator[tuple[int, Turn, int]]:
+        places = [(turn, n) for turn in self.turns for n in turn.entries]
+        for index, (turn, n) in enumerate(places, len(self._opening())):
+            if index in indexes:
+                yield index, turn, n
+
+    def _changed_summary(self, changes: Mapping[int, AnyMessage]) -> Summary | None:
+        if not (self._summary and 0 in changes):
+            return None
+        return Summary(self._summary.through, changes[0].text, self._summary.model, NO_USAGE)
+
+    def _fixed_size(self) -> int:
+        return self._overhead + size(self._opening())
 
     def _drop_skills(self) -> bool:
         if not (old := self._summary):
@@ -92,7 +138,9 @@ class ThreadHistory:
     async def _keep(self, tokens: float) -> None:
         """Keeps the newest whole turns that fit, and folds the rest into the summary."""
         cut = len(self.turns)
-        while cut and (tokens := tokens - size(self.turns[cut - 1].messages)) >= 0:
+        for turn in reversed(self.turns):
+            if (tokens := tokens - turn.tokens * turn.takes_room) < 0:
+                break
             cut -= 1
         if not self._window:
             del self.turns[:cut]
@@ -121,44 +169,14 @@ async def load_history(
 ) -> ThreadHistory:
     """Reads the earlier turns of the job's thread. `preamble` is what else each request holds."""
     assert job.run.thread
-    summary, turns = await threads.history(job.run.thread, job.run.turn, memory.last_messages)
+    store = threads.history(job.run.journal, job.run.thread, job.run.turn)
     windows = (getattr(model, "context_window", CONTEXT_WINDOW) for model in models)
     window = None if memory.last_messages else memory.context_window or min(windows)
-    overhead = len(msgspec.json.encode(preamble)) // BYTES_PER_TOKEN + 1 if window else 0
-    repeatable = [_fit_to_repeat(turn) for turn in turns]
-    history = ThreadHistory(job, models, max_retries, window, overhead, summary, repeatable)
+    summary, turns = await read_turns(store, memory.last_messages, window)
+    overhead = estimate_tokens(msgspec.json.encode(preamble).decode()) + 1 if window else 0
+    history = ThreadHistory(store, job, models, max_retries, window, overhead, summary, turns)
     history.calibrate()
     return history
-
-
-def _fit_to_repeat(turn: Turn) -> Turn:
-    """Trims a turn's last messages, since they may have failed it, and would fail later ones."""
-    replies = [index for index, message in enumerate(turn.messages) if isinstance(message, Reply)]
-    if turn.status != "failed":
-        if replies:
-            return turn
-        # No model has seen this, and an attachment is what one is likeliest to refuse.
-        words = [Message(m.text, m.role) for m in turn.messages if isinstance(m, Message)]
-        return attrs.evolve(turn, messages=list(words))
-    accepted = turn.messages[: replies[-1] + 1] if replies else []
-    results = [
-        attrs.evolve(message, result=message.text[:EXCERPT], attachments=())
-        for message in turn.messages[len(accepted) :]
-        if isinstance(message, ToolResult)
-    ]
-    return attrs.evolve(turn, messages=[*accepted, *results])
-
-
-def size(messages: Sequence[AnyMessage]) -> int:
-    """Estimates their size in tokens."""
-    total = 0
-    for message in messages:
-        total += 4 + len(_line(message).encode()) // BYTES_PER_TOKEN
-        if isinstance(message, Message) and not isinstance(message.content, str):
-            total += ATTACHMENT * sum(part.type != "text" for part in message.content)
-        elif isinstance(message, ToolResult):
-            total += ATTACHMENT * len(message.attachments)
-    return total
 
 
 async def summarise(
@@ -171,7 +189,7 @@ async def summarise(
 ) -> tuple[Summary, int]:
     """Summarises as many of `turns` as one request can hold, and says how many that was."""
     words = min(1000, max(50, window // 16))
-    room = window * BYTES_PER_TOKEN // 2
+    room = window // 2
     while True:
         count, transcript = _transcript(turns, room)
         opening = f"Earlier summary: {earlier.text}\n\n" if earlier else ""
@@ -180,9 +198,9 @@ async def summarise(
         try:
             reply = await retry.generate(models, request, discard_event, max_retries)
         except ModelError as error:
-            if error.recovery is not Recovery.SHORTEN or len(transcript) <= SHORTEST:
+            if error.recovery is not Recovery.SHORTEN or estimate_tokens(transcript) <= SHORTEST:
                 raise
-            room = len(transcript) // 2
+            room = min(room, estimate_tokens(transcript)) // 2
             continue
         if not reply.text.strip() or reply.finish == "refusal":
             raise ModelError(
@@ -216,10 +234,11 @@ def _transcript(turns: Sequence[Turn], room: int) -> tuple[int, str]:
     parts: list[str] = []
     for turn in turns:
         text = "\n".join(map(_line, turn.messages))
-        if parts and len(text) > room:
+        tokens = estimate_tokens(text) + 1
+        if parts and tokens > room:
             break
-        parts.append(_clip(text, room))
-        room -= len(text)
+        parts.append(_clip(text, max(2, len(text) * room // tokens)))
+        room -= tokens
     return len(parts), "\n".join(parts)
 
 

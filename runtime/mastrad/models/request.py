@@ -17,6 +17,7 @@ from mastrad.models.stream import Kind, Layout
 
 PDF = "application/pdf"
 IMAGES_AND_PDF = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
+TEXT_FILES = ("text/", "application/json", "application/xml", "image/svg")
 EMPTY_TEXT = "(empty)"
 """Replaces an empty message, which some providers refuse."""
 NO_SIGNATURE = "skip_thought_signature_validator"
@@ -24,7 +25,6 @@ NO_SIGNATURE = "skip_thought_signature_validator"
 
 # A client may set options, but not replace the prompt.
 _CONVERSATION = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
-_TEXT_FILES = ("text/", "application/json", "application/xml", "image/svg")
 _INVALID_IN_NAME = re.compile(r"[^A-Za-z0-9_-]|^[0-9-]")
 _UNSIGNED_MARK = "fresh_start"
 _LEFT_OUT = "[The result was left out.]"  # by a processor; no provider takes a call without one
@@ -219,7 +219,7 @@ def _adapt(part: Part, readable: tuple[str, ...]) -> Part:
         return part
     kind, name = (part.media_type or "").partition(";")[0].strip().lower(), part.name or "a file"
     kind = "image/jpeg" if kind == "image/jpg" else kind
-    if kind.startswith(_TEXT_FILES):
+    if kind.startswith(TEXT_FILES):
         return Part("text", f"[{name}]\n{part.data.decode('utf-8-sig', errors='replace')}")
     if not kind.startswith(readable):
         return Part("text", f"[{name} is attached, but you cannot read its type, {kind}.]")

@@ -2,10 +2,10 @@
 
 import functools
 import hashlib
-import json
+import itertools
+import re
 import sqlite3
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
@@ -13,12 +13,16 @@ import trio
 
 from mastrad.core.convert import pack
 from mastrad.core.messages import Message, Reply
+from mastrad.core.text import search_terms
 from mastrad.store.database import Database
+from mastrad.store.history import REPLACEMENT, SMALL_BODY, read_large
 from mastrad.store.journal import Claim, read_entry
 
 PASSAGE = 800  # characters
 MAX_PASSAGES = 40  # of one message
+MAX_TURN_PASSAGES = 400
 CATCH_UP = 500  # turns, or passages to embed, in one run
+CATCH_UP_MESSAGES = 2000
 MAX_VECTORS = 10_000
 BATCH = 50  # passages written or deleted in one transaction
 MERGE_PAGES = 20  # of the word index, rewritten in one transaction
@@ -27,6 +31,10 @@ _NOTE = "scope = :scope AND name = :name AND agent = :agent"
 _SAVE_NOTE = """INSERT INTO notes VALUES (:scope, :name, :agent, :body)
     ON CONFLICT (scope, name, agent) DO UPDATE SET body = :body"""
 _NOT_IN_PROMPT = "NOT (p.thread = :thread AND p.turn >= :turn)"
+_TEXT = "coalesce(original, text)"
+_STOP = r"(?= )|(?<=[\u3001\u3002\uff01\uff0c\uff1b\uff1f])"  # a space, or CJK punctuation
+# All that is left, or up to a late stop, or else as much as fits.
+_PASSAGE = rf"(?! )(?:.{{1,{PASSAGE}}}$|.{{{PASSAGE // 2},{PASSAGE}}}(?:{_STOP})|.{{{PASSAGE}}})"
 
 
 class MemoryStore:
@@ -86,19 +94,22 @@ class Notes:
     def replace(self, claim: Claim, text: str) -> None:
         claim.execute(_SAVE_NOTE, **self._key, body=text)
 
-    def merge(self, claim: Claim, patch: dict[str, Any]) -> None:
-        """Applies a JSON merge patch in the writer, since several threads may share the notes."""
+    async def update(self, claim: Claim, change: Callable[[str], str | None]) -> bool:
+        """Applies `change` in the writer, since several runs may share the notes.
 
-        def merge(connection: sqlite3.Connection) -> None:
+        Returns False if `change` returned `None`, which leaves them as they are.
+        """
+        body = None
+
+        def update(connection: sqlite3.Connection) -> None:
+            nonlocal body
             row = connection.execute(f"SELECT body FROM notes WHERE {_NOTE}", self._key).fetchone()
-            try:
-                old = json.loads(row[0]) if row else {}
-            except ValueError:  # it was a template when it was saved
-                old = {}
-            body = json.dumps(_patched(old, patch), ensure_ascii=False, separators=(",", ":"))
-            connection.execute(_SAVE_NOTE, {**self._key, "body": body})
+            if (body := change(row[0] if row else "")) is not None:
+                connection.execute(_SAVE_NOTE, {**self._key, "body": body})
 
-        claim.defer(merge)
+        claim.defer(update)
+        await claim.commit()
+        return body is not None
 
     async def clear(self) -> None:
         await self._database.execute(f"DELETE FROM notes WHERE {_NOTE}", **self._key)
@@ -114,19 +125,21 @@ class SearchIndex:
 
     async def catch_up(self, claim: Claim) -> None:
         """Indexes the turns that have ended since the last time, newest first."""
-        sql = f"""SELECT r.run_id, type, body FROM (
+        sql = f"""SELECT r.run_id, j.n, j.type, {SMALL_BODY} FROM (
                 SELECT id, run_id FROM runs WHERE resource = :resource AND agent = :agent
                 AND thread IS NOT NULL AND indexed = 0 AND request IS NULL
                 ORDER BY id DESC LIMIT {CATCH_UP}) r
             LEFT JOIN journal j ON j.run_id = r.run_id AND job = '' AND type IN ('message', 'reply')
-            ORDER BY r.id DESC, n"""
-        turns: dict[str, list[tuple[str, bytes]]] = {}
-        for run_id, kind, body in await self._database.query(sql, **self._scope):
-            turns.setdefault(run_id, []).extend([(kind, body)] if kind else [])
+            {REPLACEMENT} ORDER BY r.id DESC, j.n DESC LIMIT {CATCH_UP_MESSAGES}"""
+        rows = await self._query(sql)
+        turns = [(id, [*group]) for id, group in itertools.groupby(rows, lambda row: row[0])]
+        if len(rows) == CATCH_UP_MESSAGES and len(turns) > 1:
+            turns.pop()  # it may be incomplete
         unwritten = 0
-        for run_id, messages in turns.items():
-            claim.defer(functools.partial(self._add, run_id, texts := _passages(messages)))
-            if (unwritten := unwritten + len(texts)) >= BATCH:
+        for run_id, messages in turns:
+            passages = await self._passages(messages)
+            claim.defer(functools.partial(self._add, run_id, passages))
+            if (unwritten := unwritten + max(len(passages), len(messages))) >= BATCH:
                 await claim.commit()
                 unwritten = 0
         if turns:
@@ -142,7 +155,7 @@ class SearchIndex:
         return [id for (id,) in await self._query(sql, query=query, limit=limit)]
 
     async def not_embedded(self, embedder: str) -> list[tuple[int, str]]:
-        sql = f"""SELECT id, text FROM passages WHERE shelf = :shelf
+        sql = f"""SELECT id, {_TEXT} FROM passages WHERE shelf = :shelf
             AND coalesce(embedder, '') != :embedder ORDER BY id DESC LIMIT {CATCH_UP}"""
         return await self._query(sql, embedder=embedder)
 
@@ -150,8 +163,8 @@ class SearchIndex:
         self, claim: Claim, embedder: str, vectors: Iterable[tuple[tuple[int, str], bytes]]
     ) -> None:
         # A passage may have been deleted meanwhile, and its id used again.
-        sql = """UPDATE passages SET embedder = :embedder, vector = :vector
-            WHERE id = :id AND text = :text"""
+        sql = f"""UPDATE passages SET embedder = :embedder, vector = :vector
+            WHERE id = :id AND {_TEXT} = :text"""
         for (id, text), vector in vectors:
             claim.execute(sql, id=id, text=text, vector=vector, embedder=embedder)
         await claim.commit()
@@ -162,36 +175,57 @@ class SearchIndex:
         return await self._query(sql, embedder=embedder)
 
     async def texts(self, ids: Sequence[int]) -> list[tuple[float, str]]:
-        """Reads passages with their times, oldest first."""
+        """Reads passages with their times, oldest first, but none that a provider has refused."""
         listed = ", ".join(f"{id:d}" for id in ids)
-        sql = f"SELECT at, text FROM passages WHERE shelf = :shelf AND id IN ({listed})"
+        sql = f"""SELECT at, {_TEXT} FROM passages p WHERE shelf = :shelf AND id IN ({listed})
+            AND NOT EXISTS (SELECT 1 FROM runs r JOIN replacements x USING (run_id)
+                WHERE r.thread = p.thread AND r.turn = p.turn AND x.refused)"""
         return await self._query(f"{sql} ORDER BY at, id")
 
     async def _query(self, sql: str, **values: Any) -> list[Any]:
         return await self._database.query(sql, **self._scope, **values)
 
-    def _add(self, run_id: str, texts: Sequence[str], connection: sqlite3.Connection) -> None:
+    async def _passages(self, rows: Sequence[Any]) -> list[tuple[str, str]]:
+        """Returns a turn's passages, each with its search terms, from its rows, newest first.
+
+        A turn that got no answer has none, since its text may be what a provider refused.
+        """
+        passages: list[tuple[str, str]] = []
+        answered = False
+        for run_id, n, kind, body in rows:
+            if not kind or len(passages) >= MAX_TURN_PASSAGES:
+                break
+            if kind == "message" and not answered:
+                continue
+            said = read_entry(kind, body) if body else await read_large(self._database, run_id, n)
+            if isinstance(said, Message) or (isinstance(said, Reply) and said.is_answer):
+                answered = True
+                parts = _split(getattr(said, "role", "assistant"), said.text)
+                passages[:0] = [(part, search_terms(part)) for part in parts]
+                if len(parts) > 1:
+                    await trio.lowlevel.checkpoint()
+        return passages[-MAX_TURN_PASSAGES:]
+
+    def _add(
+        self, run_id: str, passages: Sequence[tuple[str, str]], connection: sqlite3.Connection
+    ) -> None:
         """Indexes a turn, unless another run has done so or it has been deleted."""
         sql = """UPDATE runs SET indexed = 1 WHERE run_id = :run_id AND indexed = 0
             RETURNING thread, turn, started_at"""
         for thread, turn, at in connection.execute(sql, {"run_id": run_id}).fetchall():
-            for text in texts:
-                row = {**self._scope, "thread": thread, "turn": turn, "at": at, "text": text}
-                sql = """INSERT INTO passages (shelf, thread, turn, at, text)
-                    VALUES (:shelf, :thread, :turn, :at, :text) RETURNING id"""
+            for text, terms in passages:
+                row = {**self._scope, "thread": thread, "turn": turn, "at": at, "text": terms}
+                row["original"] = None if text == terms else text
+                sql = """INSERT INTO passages (shelf, thread, turn, at, text, original)
+                    VALUES (:shelf, :thread, :turn, :at, :text, :original) RETURNING id"""
                 [(row["id"],)] = connection.execute(sql, row).fetchall()
                 sql = "INSERT INTO passage_words (rowid, shelf, text) VALUES (:id, :shelf, :text)"
                 connection.execute(sql, row)
 
 
-def _passages(messages: Iterable[tuple[str, bytes]]) -> list[str]:
-    passages = []
-    for kind, body in messages:
-        said = read_entry(kind, body)
-        assert isinstance(said, Message | Reply)
-        role, text = getattr(said, "role", "assistant"), said.text[: PASSAGE * MAX_PASSAGES]
-        passages += [f"{role}: {part}" for part in textwrap.wrap(text, PASSAGE)]
-    return passages
+def _split(role: str, text: str) -> list[str]:
+    line = " ".join(text[: PASSAGE * MAX_PASSAGES].split())
+    return [f"{role}: {part}" for part in re.findall(_PASSAGE, line)]
 
 
 def _merge(pages: int, connection: sqlite3.Connection) -> bool:
@@ -202,11 +236,3 @@ def _merge(pages: int, connection: sqlite3.Connection) -> bool:
     before = connection.total_changes
     connection.execute(f"INSERT INTO passage_words (passage_words, rank) VALUES ('merge', {pages})")
     return connection.total_changes - before > 1
-
-
-def _patched(old: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    new = dict(old) if isinstance(old, dict) else {}
-    new |= {key: _patched(new.get(key), value) for key, value in patch.items()}
-    return {key: value for key, value in new.items() if key not in patch or value is not None}

@@ -4,6 +4,7 @@ import sqlite3
 from pathlib import Path
 
 from mastrad.core.errors import MastradError
+from mastrad.core.text import search_terms
 
 # A database's `user_version` counts the steps that it has taken. A released step never changes.
 MIGRATIONS = [
@@ -179,10 +180,32 @@ MIGRATIONS = [
         PRIMARY KEY (run_id, job, scorer)
     )
     """,
+    """
+    ALTER TABLE runs ADD in_history BOOLEAN NOT NULL DEFAULT TRUE;  -- later turns read it
+    CREATE UNIQUE INDEX history ON runs (thread, turn) WHERE thread IS NOT NULL AND in_history;
+
+    CREATE TABLE replacements (  -- what later prompts hold in place of a journal's entry
+        run_id TEXT NOT NULL REFERENCES runs (run_id) ON DELETE CASCADE,
+        n INTEGER NOT NULL,
+        since INTEGER NOT NULL,  -- the turn that made it
+        refused BOOLEAN NOT NULL,  -- a provider refused the entry's text
+        body BLOB NOT NULL,
+        PRIMARY KEY (run_id, n)
+    );
+
+    ALTER TABLE passages ADD original TEXT;  -- if `text` has been rewritten for the word index
+    UPDATE passages SET original = text WHERE search_terms(text) != text;
+    INSERT INTO passage_words (passage_words, rowid, shelf, text)
+        SELECT 'delete', id, shelf, text FROM passages WHERE original IS NOT NULL;
+    UPDATE passages SET text = search_terms(original) WHERE original IS NOT NULL;
+    INSERT INTO passage_words (rowid, shelf, text)
+        SELECT id, shelf, text FROM passages WHERE original IS NOT NULL
+    """,
 ]
 
 
 def migrate(connection: sqlite3.Connection, version: int) -> None:
+    connection.create_function("search_terms", 1, search_terms)
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for step in MIGRATIONS[version:]:

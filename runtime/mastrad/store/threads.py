@@ -1,21 +1,18 @@
 """Threads, as a reading of the journal: a turn is a run, and its messages are the root job's."""
 
-import itertools
-import sqlite3
 import time
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from typing import Literal, cast
 
 import attrs
 
 from mastrad.core.convert import JsonObject, pack, unpack
 from mastrad.core.errors import MastradError
-from mastrad.core.events import Summary
 from mastrad.core.messages import AnyMessage
-from mastrad.core.results import Status
 from mastrad.store.connection import Owners
-from mastrad.store.database import Database, Unit
-from mastrad.store.journal import read_entry
+from mastrad.store.database import Database
+from mastrad.store.history import History
+from mastrad.store.journal import Claim, read_entry
 from mastrad.store.paging import ALL, Page, select_page, where
 from mastrad.store.runs import delete_runs
 
@@ -25,15 +22,6 @@ _OF_THREAD = "FROM runs r JOIN journal j USING (run_id) WHERE r.thread = :thread
 _MESSAGES = f"{_OF_THREAD} AND j.type IN ('message', 'reply', 'tool-result')"
 _WITHOUT_RESULTS = f"{_OF_THREAD} AND j.type IN ('message', 'reply')"
 _POSITION = "r.turn", "j.n"
-_NEWEST_FIRST = "ORDER BY r.turn DESC, j.n DESC"
-
-
-@attrs.frozen
-class Turn:
-    number: int
-    run_id: str
-    status: Status
-    messages: list[AnyMessage]
 
 
 @attrs.frozen
@@ -62,36 +50,8 @@ class ThreadStore:
     _database: Database
     _owners: Owners
 
-    async def history(
-        self, thread: str, before: int, window: int | None
-    ) -> tuple[Summary | None, list[Turn]]:
-        """Reads the last summary and the turns after it, or the whole turns that fit `window`."""
-
-        def read(connection: sqlite3.Connection) -> tuple[Summary | None, list[Any]]:
-            summary, values = None, {"thread": thread, "before": before, "after": 0}
-            sql = f"""SELECT j.body {_OF_THREAD} AND r.turn <= :before AND j.type = 'summary'
-                {_NEWEST_FIRST} LIMIT 1"""
-            if not window and (row := connection.execute(sql, values).fetchone()):
-                summary = cast(Summary, read_entry("summary", row[0]))
-                values["after"] = summary.through
-            sql = f"""SELECT r.turn, r.run_id, r.status, j.type, j.body {_MESSAGES}
-                AND r.turn > :after AND r.turn < :before {_NEWEST_FIRST}"""
-            rows: list[Any] = []
-            for _, group in itertools.groupby(connection.execute(sql, values), lambda row: row[0]):
-                turn = list(group)
-                if window and rows and len(rows) + len(turn) > window:
-                    break
-                rows += turn
-            return summary, rows
-
-        # A turn needs the writer anyway. On a reader of its own, it would cost a fifth more CPU.
-        summary, rows = await self._database.complete(Unit(read))
-        return summary, [
-            Turn(number, run_id, status, [_message(*row[3:]) for row in group])
-            for (number, run_id, status), group in itertools.groupby(
-                reversed(rows), lambda row: row[:3]
-            )
-        ]
+    def history(self, claim: Claim, thread: str, turn: int) -> History:
+        return History(self._database, claim, thread, turn)
 
     async def get(self, thread: str, resource: str | None, *, hidden: bool = False) -> StoredThread:
         """Finds a thread. A `resource`, if one is given, must be the thread's."""
