@@ -36,18 +36,19 @@ class Turn:
     finished: bool
     takes_room: bool
     """It finished, or it called tools, whose effects the model must know of."""
-    tokens: int = attrs.field(init=False)
+    _tokens: int = 0
 
-    def __attrs_post_init__(self) -> None:
-        self.tokens = size(self.messages)
+    @property
+    def tokens(self) -> int:
+        self._tokens = self._tokens or size(self.entries.values())
+        return self._tokens
 
     @property
     def messages(self) -> Iterable[AnyMessage]:
         return self.entries.values()
 
     def replace(self, n: int, message: AnyMessage) -> None:
-        self.tokens += size([message]) - size([self.entries[n]])
-        self.entries[n] = message
+        self.entries[n], self._tokens = message, 0
 
 
 def size(messages: Iterable[AnyMessage]) -> int:
@@ -101,6 +102,9 @@ def _cost(turn: Turn) -> int:
 
 def _repeatable(stored: StoredTurn) -> Turn:
     """Trims a turn's last messages if they may have failed it, since they would fail later ones."""
+    last = next(reversed(stored.entries.values()), None)
+    if type(last) is Reply and last.is_answer and stored.status != "failed" and not stored.tripped:
+        return Turn(stored.number, stored.run_id, stored.entries, True, True)  # as most turns are
     replies = {n: each for n, each in stored.entries.items() if isinstance(each, Reply)}
     refused = bool(replies) and replies[max(replies)].finish == "refusal"
     blocked, worked = stored.tripped or refused, any(reply.calls for reply in replies.values())

@@ -23,15 +23,17 @@ REPLACEMENT = "LEFT JOIN replacements x ON x.run_id = j.run_id AND x.n = j.n"
 SMALL_BODY = f"""CASE WHEN x.n IS NULL AND length(j.body) <= {SMALL} THEN j.body
     WHEN length(x.body) <= {SMALL} THEN x.body END"""
 
-_SUMMARY = """SELECT j.body FROM runs r JOIN journal j USING (run_id)
+# With `r.id`, SQLite follows the indexes and sorts nothing.
+_NEWEST_FIRST = "ORDER BY r.turn DESC, r.id DESC, j.n DESC"
+_SUMMARY = f"""SELECT j.body FROM runs r JOIN journal j USING (run_id)
     WHERE r.thread = :thread AND r.in_history AND r.turn <= :turn
-    AND j.job = '' AND j.type = 'summary' ORDER BY r.turn DESC, j.n DESC LIMIT 1"""
+    AND j.job = '' AND j.type = 'summary' {_NEWEST_FIRST} LIMIT 1"""
 _PAGE = f"""SELECT r.turn, r.run_id, r.status, j.n, j.type, x.since, {SMALL_BODY}
     FROM runs r LEFT JOIN journal j ON j.run_id = r.run_id AND j.job = ''
         AND j.n < CASE WHEN r.turn = :turn THEN :n ELSE {ALL} END
         AND j.type IN ('message', 'reply', 'tool-result', 'tripwire') {REPLACEMENT}
     WHERE r.thread = :thread AND r.in_history AND r.turn > :after AND r.turn <= :turn
-    ORDER BY r.turn DESC, j.n DESC LIMIT :limit"""
+    {_NEWEST_FIRST} LIMIT :limit"""
 _LEAVE_OUT = """UPDATE runs SET in_history = FALSE WHERE run_id = :run_id AND request IS NULL
     AND NOT EXISTS (SELECT 1 FROM journal WHERE run_id = :run_id AND type = 'summary')"""
 _REPLACE = """INSERT INTO replacements
