@@ -89,7 +89,7 @@ class ThreadHistory:
             try:
                 await self._keep(room * KEPT)
             except ModelError as error:  # there may be room yet, and if not the provider will say
-                log.warning("the thread was not summarised: %s", error)
+                log.warning("the thread was not summarised: %s", retry.code_and_status(error))
 
     async def shorten(self) -> bool:
         """Halves the history of a refused prompt. Returns False if that could not help."""

@@ -11,7 +11,8 @@ import trio
 from mastrad.core.errors import MastradError
 from mastrad.core.messages import AnyMessage, Message
 from mastrad.core.text import search_terms
-from mastrad.models.base import Embedder
+from mastrad.models.base import Embedder, ModelError
+from mastrad.models.retry import code_and_status
 from mastrad.store.journal import Claim
 from mastrad.store.memory import SearchIndex
 
@@ -43,7 +44,8 @@ async def recall(
         try:
             rankings.append(await _by_meaning(index, claim, query, embedder))
         except MastradError as error:
-            log.warning("recall went by words alone, since %s failed: %s", embedder.name, error)
+            cause = code_and_status(error) if isinstance(error, ModelError) else error
+            log.warning("recall went by words alone, since %s failed: %s", embedder.name, cause)
 
     scores: dict[int, float] = collections.defaultdict(float)
     for ranking in rankings:  # reciprocal rank fusion

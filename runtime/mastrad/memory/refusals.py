@@ -146,7 +146,7 @@ class _Search:
         if _is_blocked(reply):
             self._job.record(SideRequest(reply.model, reply.usage, reply.cost))
             return None
-        log.warning("run %s left out part of its thread: %s", self._job.run.id, retry.reason)
+        log.warning("run %s left out part of its thread, which was refused", self._job.run.id)
         if lasting:
             proven = [suspect for suspect in refused if suspect not in self._untested]
             whole = {suspect.index for suspect in proven if suspect.attachment is None}

@@ -66,7 +66,7 @@ async def generate(
             return await models[position].generate(request, emit)
         except ModelError as error:
             reason = f"{models[position].name}: {scrub(error.message)}"
-            summary = f"{models[position].name} failed with {summarise(error)}"
+            summary = f"{models[position].name} failed with {code_and_status(error)}"
             delay = _delay(error, retries) if retries < max_retries else None
             may_fall_back = error.recovery in (Recovery.RETRY, Recovery.FALL_BACK)
             if delay is not None:
@@ -82,7 +82,7 @@ async def generate(
         await trio.sleep(delay)
 
 
-def summarise(error: MastradError | Failure) -> str:
+def code_and_status(error: MastradError | Failure) -> str:
     """Gives the code and any HTTP status, without the provider's words, which may quote a user."""
     return ", ".join([error.code, *re.findall(r"\bHTTP \d{3}\b", error.message)[:1]])
 

@@ -10,7 +10,7 @@ from mastrad.core.messages import Message, Part
 from mastrad.core.options import positive
 from mastrad.core.problems import Location, caller
 from mastrad.models.base import ModelChoice, ModelError
-from mastrad.models.retry import summarise
+from mastrad.models.retry import code_and_status
 from mastrad.processors.definition import Judging, Processor, Tripwire
 
 _TASK = (
@@ -59,7 +59,9 @@ class Guard(Judging):
             message = f"the judge gave no verdict in {self.timeout:g} s. Raise `timeout`."
             raise MastradError("no_verdict", message) from None
         except ModelError as error:  # a provider may quote the text too
-            message = f"the judge could not be asked ({summarise(error)}). Check its model and key."
+            message = (
+                f"the judge could not be asked ({code_and_status(error)}). Check its model and key."
+            )
             raise MastradError(error.code, message) from None
         if not verdict.allowed:
             raise Tripwire(self.reason, retry=self.retry)

@@ -18,7 +18,7 @@ from mastrad.core.results import RESUMABLE, Cost, Failure, RunResult
 from mastrad.definitions import Definitions
 from mastrad.job.job import Executor, Job
 from mastrad.job.progress import Progress, never_began, unknown_effect
-from mastrad.models.retry import summarise
+from mastrad.models.retry import code_and_status
 from mastrad.processors.screening import screen_input
 from mastrad.runs.admission import Admission
 from mastrad.runs.events import Buffer, Relay, send_all, stored_events
@@ -216,7 +216,7 @@ def _log_end(job: Job, seconds: float) -> None:
     result = job.result
     if result.error:
         message = "run %s of %s failed with %s. `mastrad trace %s` says why."  # it may quote a user
-        log.warning(message, result.run_id, job.path, summarise(result.error), result.run_id)
+        log.warning(message, result.run_id, job.path, code_and_status(result.error), result.run_id)
         return
     facts = {
         "run_id": result.run_id,
