@@ -29,6 +29,7 @@ from mastrad.store.store import Store, open_store
 from mastrad.telemetry import Observer, open_telemetry
 from mastrad.tools.invoke import ThreadPool
 from mastrad.tools.mcp.tools import Servers
+from mastrad.workspace.catalog import Binding
 from mastrad.workspace.service import Workspaces
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,9 @@ class Runtime:
         home, catalog = project.home, project.base.catalogs.workspaces
         self.supervisor, self.store, self._deps = supervisor, store, deps
         self.models = Models(home.root, supervisor, pool)
-        self.workspaces = Workspaces(catalog, home.state, supervisor, store.workspaces)
+        self.workspaces = Workspaces(
+            catalog, home.state, supervisor, store.workspaces, self._bindings
+        )
         self.mcp = Servers(home.root, supervisor)
         self.directory = Directory(project, store.agents, self._start_actors, self._apply)
         self._bus = Bus[JobRequest]()
@@ -148,10 +151,13 @@ class Runtime:
             agents = self.project.definitions.all_agents
             await self.scoring.adopt({agent.address: agent for agent in agents})
 
+    def _bindings(self) -> list[Binding | None]:
+        return [agent.workspace for agent in self.project.definitions.all_agents]
+
     async def _discard_files(self, run_id: str) -> None:
         if self.scoring:  # a scorer may look at them
             await self.scoring.drain(run_id)
-        await self.workspaces.discard(run_id)
+        await self.workspaces.erase.temporary(run_id)
 
 
 @contextlib.asynccontextmanager

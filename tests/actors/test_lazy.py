@@ -31,9 +31,9 @@ class Slow(LazyActor):
 
 
 class Harness:
-    def __init__(self, supervisor, limit):
+    def __init__(self, supervisor):
         self.supervisor, self.events = supervisor, []
-        self.pool = LazyPool(supervisor, limit, "all {} are busy")
+        self.pool = LazyPool(supervisor)
 
     @contextlib.asynccontextmanager
     async def use(self, name):
@@ -50,9 +50,9 @@ class Harness:
 
 
 @contextlib.asynccontextmanager
-async def open_harness(limit=10):
+async def open_harness():
     async with open_supervisor() as supervisor:
-        yield Harness(supervisor, limit)
+        yield Harness(supervisor)
 
 
 async def test_an_idle_actor_has_stopped_before_the_next_of_its_name_starts(autojump_clock):
@@ -91,15 +91,6 @@ async def test_the_restart_count_outlives_an_idle_stop(autojump_clock):
         assert not it.states()
         await it.touch("a")
         assert it.states() == {"a": ("running", 1)}
-
-
-async def test_a_full_pool_refuses_only_while_every_actor_is_in_use(autojump_clock):
-    async with open_harness(limit=1) as it:
-        async with it.use("a"):
-            with pytest.raises(MastradError, match="all 1 are busy"):
-                await it.touch("b")
-        await it.touch("b")
-        assert it.states() == {"b": ("running", 0)}
 
 
 async def test_failures_of_one_kind_do_not_push_out_those_of_another():

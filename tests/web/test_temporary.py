@@ -72,7 +72,7 @@ def test_a_shared_workspace_stays(project, provider):
     web = serve(project, f"{SANDBOX}, scope='shared'")
     provider.script(WRITE)
     web.daemon.call("runs.cancel", run_id=complete(web)["id"].removeprefix("chatcmpl-"))
-    assert left(web) == (1, 1)
+    assert left(web) == (0, 1)
 
 
 def test_the_files_last_until_an_approval_is_answered_or_withdrawn(project, provider):
@@ -80,7 +80,7 @@ def test_the_files_last_until_an_approval_is_answered_or_withdrawn(project, prov
     provider.script(*[WRITE, call("pay", amount=1)] * 2)
     answered, withdrawn = (complete(web)["error"]["details"] for _ in range(2))
     web.daemon.call("runs.cancel", run_id=withdrawn["run_id"])
-    assert left(web) == (1, 1)
+    assert left(web) == (0, 1)
 
     web.daemon.kill()
     (abandoned := project.root / ".mastra/temporary/ended-in-a-crash").mkdir()

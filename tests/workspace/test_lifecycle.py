@@ -141,7 +141,7 @@ async def test_the_model_is_told_of_an_expiry(cloud, provider):
     async with cloud.open() as app:
         await cloud.size()
         cloud.made[0].gone = True
-        await app.run("main", "Go")
+        await app.run("main", "Go", operator_workspace=True)
         assert [(row["state"], row["restarts"]) for row in rows(app)] == [("running", 1)]
     assert "this is a new one" in provider.results()[0] and len(cloud.made) == 2
 
@@ -162,7 +162,7 @@ async def test_the_model_is_told_when_a_remote_sandbox_was_stopped_while_idle(cl
     async with cloud.open(idle_timeout=0.05) as app:
         await cloud.size()
         await cloud.made[0].closed.wait()
-        await app.run("main", "Go")
+        await app.run("main", "Go", operator_workspace=True)
     assert "was stopped while idle" in provider.results()[0]
 
 
@@ -294,6 +294,7 @@ def test_a_sandbox_outlives_a_reload_and_its_temporary_files_do_not_outlive_a_cr
     daemon = project.serve()
     listed = daemon.call("workspaces.list_files", agent="main")
     assert [(entry["name"], entry["type"]) for entry in listed] == [("a", "file"), ("b", "file")]
+    sh("true")
     assert not list(project.root.glob(".mastra/workspaces/*/*/tmp-*/note"))
 
 

@@ -40,7 +40,9 @@ def skill(word, owner="main"):
 
 def folder_of_skill(daemon, provider, owner="main"):
     provider.script(call("skill", name="greet"), model=owner)
-    return re.search(r"read-only, in (\S+)", daemon.run(owner, "Hi").text)[1]
+    return re.search(r"read-only, in (\S+)", daemon.run(owner, "Hi", operator_workspace=True).text)[
+        1
+    ]
 
 
 def test_a_script_runs_and_no_command_can_change_it(project, provider, serve, isolation):

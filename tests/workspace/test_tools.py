@@ -13,7 +13,7 @@ def use(ask, provider):
 
     async def used(*turns, **fields):
         provider.script(*turns, "Done.")
-        _, used.events = await ask(workspace=Workspace(**fields))
+        _, used.events = await ask(workspace=Workspace(**fields), params={"resource": "ann"})
         used.offered = {tool["function"]["name"] for tool in provider.requests[-1]["tools"]}
         return [event.result for event in used.events if event.type == "tool-result"]
 

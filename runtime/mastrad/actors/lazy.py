@@ -12,14 +12,13 @@ import trio
 from mastrad.actors.supervisor import Child, ChildSpec, Supervisor
 from mastrad.core.errors import MastradError
 
-WAIT_FOR_ROOM = 60.0
-
 
 @attrs.define(eq=False)
 class LazyActor(abc.ABC):
     name: str
     users: int = attrs.field(default=0, init=False)
     retired: bool = attrs.field(default=False, init=False)
+    last_used: float = attrs.field(default=math.inf, init=False)
     child: Child = attrs.field(init=False)
     _supervisor: Supervisor = attrs.field(init=False)
 
@@ -37,12 +36,21 @@ class LazyActor(abc.ABC):
     def stopping(self) -> bool:
         return self.child.scope.cancel_called
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.users or self.stopping or self.child.state == "starting")
+
     def retire(self, error: MastradError | None = None) -> None:
         """Frees the name, and stops once the calls under way end. `error` leaves a failed row."""
         if not self.retired:
             self.retired = True
             self._supervisor.release_name(self.child, error)
             self.update_deadline()
+
+    def touch(self) -> None:
+        """Notes a use, which puts off an idle stop."""
+        self.last_used = trio.current_time()
+        self.update_deadline()
 
     def update_deadline(self) -> None:
         """Sets when the actor stops. A start is never cut short, which could leak what it makes."""
@@ -57,31 +65,29 @@ class LazyActor(abc.ABC):
 @attrs.define
 class LazyPool[A: LazyActor]:
     _supervisor: Supervisor
-    limit: float = math.inf
-    _when_full: str = ""
-    """The message for a caller that finds no room, with `{}` for the limit."""
     live: list[A] = attrs.Factory(list)
     """Includes retired actors that are finishing their last calls."""
     _latest: dict[str, A] = attrs.Factory(dict)
-    _queue: trio.Lock = attrs.Factory(trio.Lock)
-    _changed: trio.Event = attrs.Factory(trio.Event)
+    _changed: trio.lowlevel.ParkingLot = attrs.Factory(trio.lowlevel.ParkingLot)
 
     @contextlib.asynccontextmanager
     async def use(self, name: str, make: Callable[[], A]) -> AsyncIterator[A]:
         """Keeps the actor from stopping, and starts `make()` if need be. It may not be ready."""
-        actor = self._find(name) or await self._admit(name, make)
+        await self.wait_stopped(name)
+        actor = self.find(name) or self.start(make())
         actor.users += 1
         actor.update_deadline()
         try:
             yield actor
         finally:
             actor.users -= 1
-            self._update(actor)
+            actor.touch()
+            self._changed.unpark_all()
             if actor.retired and actor.stopping:
                 await actor.child.wait_ended()
 
     def start(self, actor: A) -> A:
-        """Starts `actor` in place of any other of its name, without waiting for it or for room."""
+        """Starts `actor` in place of any other of its name, without waiting for it."""
         if previous := self._latest.get(actor.name):
             previous.retire()
         spec = ChildSpec(actor.name, actor.run, report=actor.report, lazy=True)
@@ -91,27 +97,18 @@ class LazyPool[A: LazyActor]:
         self.live.append(actor)
         return actor
 
-    def _find(self, name: str) -> A | None:
+    def find(self, name: str) -> A | None:
         actor = self._latest.get(name)
         return actor if actor and not (actor.retired or actor.stopping) else None
 
-    async def _admit(self, name: str, make: Callable[[], A]) -> A:
-        if (previous := self._latest.get(name)) and previous.stopping:
-            await previous.child.wait_ended()
-        with trio.move_on_after(WAIT_FOR_ROOM):
-            async with self._queue:
-                while not (actor := self._find(name)) and len(self.live) >= self.limit:
-                    self._make_room()
-                    self._changed = trio.Event()
-                    await self._changed.wait()
-                return actor or self.start(make())
-        raise MastradError("overloaded", self._when_full.format(self.limit))
+    async def wait_stopped(self, name: str) -> None:
+        """Waits while the actor of that name is stopping, so that the next does not overlap it."""
+        if (actor := self._latest.get(name)) and actor.stopping:
+            await actor.child.wait_ended()
 
-    def _make_room(self) -> None:
-        """Stops the idle actor that is due to stop first, unless one is stopping already."""
-        scope = min((actor.child.scope for actor in self.live), key=lambda each: each.deadline)
-        if scope.deadline < math.inf and not any(actor.stopping for actor in self.live):
-            scope.cancel()
+    async def wait_changed(self) -> None:
+        """Waits until a call ends, or an actor starts or stops."""
+        await self._changed.park()
 
     def _update(self, actor: A) -> None:
         if not actor.child.ended:
@@ -121,4 +118,4 @@ class LazyPool[A: LazyActor]:
             self.live.remove(actor)
             if self._latest.get(actor.name) is actor:
                 del self._latest[actor.name]
-        self._changed.set()
+        self._changed.unpark_all()

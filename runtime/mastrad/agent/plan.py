@@ -67,7 +67,10 @@ async def make_plan(services: Services, agent: AgentSpec, job: Job) -> Plan:
             thread=run.thread,
             run_id=run.id,
             temporary=run.temporary_workspace,
+            operator=run.operator_workspace,
         )
+        if job.workspace.temporary:
+            run.temporary_files.add(agent.workspace.id)
     system, names, tools = agent.instructions, agent.model, agent.tools
     if callable(system):
         system = checks.check_instructions(await _resolve(job, system, location), location)

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from mastrad.core.convert import JsonObject
+from mastrad.core.convert import Invalid, JsonObject
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.messages import Message
@@ -32,11 +32,17 @@ class StartParams(FollowParams):
     run_id: str | None = attrs.field(default=None, validator=short_name)
     resource: str | None = attrs.field(default=None, validator=short_name)
     context: JsonObject | None = None
+    operator_workspace: bool = False
 
     async def start(
         self, runs: Runs, root: str, input: Sequence[Message], sink: Sink, **more: Any
     ) -> RunResult:
         """Starts a run and follows it. `more` may hold its `thread`, and fields of `Request`."""
+        if self.operator_workspace and (self.resource or more.get("temporary_workspace")):
+            other = "resource" if self.resource else "temporary_workspace"
+            fault = f"a run with `{other}` has files of its own"
+            raise Invalid([(("operator_workspace",), fault, "Give only one of the two.")])
+        more["operator_workspace"] = self.operator_workspace
         thread, stored = more.pop("thread", None), runs.directory.is_stored(root)
         request = Request(self.context or JsonObject({}), stored_agent=stored, **more)
         new = NewRun(self.run_id or new_run_id(), root, self.resource, thread, self.detach, request)

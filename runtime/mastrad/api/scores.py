@@ -34,6 +34,7 @@ class EvaluateParams:
     expected: Any = None
     resource: str | None = attrs.field(default=None, validator=short_name)
     context: JsonObject | None = None
+    operator_workspace: bool = False
 
 
 @method("scores.list")
@@ -52,13 +53,13 @@ async def evaluate(runtime: Runtime, params: EvaluateParams, sink: Sink) -> dict
         message = f"agent {agent.id!r} has no scorers. Add one to its folder, as scorers/<key>.py."
         raise MastradError("no_scorers", message)
     run_id = new_run_id()
-    run = RunParams(
-        agent.id, params.input, run_id=run_id, resource=params.resource, context=params.context
-    )
-    with scoring.keeping(run_id) as answers:
-        result = await run_agent(runtime, run, sink)
-    if result.status == "suspended":
-        await cancel(runtime.runs, run_id)  # a case is not for anyone to answer later
-    cases = [attrs.evolve(answer, expected=params.expected) for answer in answers]
-    scores = await scoring.score_now(agent.scorers, cases[0]) if cases else []
+    given = {key: getattr(params, key) for key in ("resource", "context", "operator_workspace")}
+    run = RunParams(agent.id, params.input, run_id=run_id, **given)
+    async with runtime.workspaces.erase.keeping(run_id):  # a scorer may look at the files
+        with scoring.keeping(run_id) as answers:
+            result = await run_agent(runtime, run, sink)
+        if result.status == "suspended":
+            await cancel(runtime.runs, run_id)  # a case is not for anyone to answer later
+        cases = [attrs.evolve(answer, expected=params.expected) for answer in answers]
+        scores = await scoring.score_now(agent.scorers, cases[0]) if cases else []
     return {"result": converter.unstructure(result), "scores": [*map(attrs.asdict, scores)]}

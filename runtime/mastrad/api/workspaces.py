@@ -9,6 +9,7 @@ from mastrad.core.convert import Invalid, converter
 from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.runtime import Runtime
+from mastrad.store.paging import Page
 from mastrad.workspace.catalog import Binding
 from mastrad.workspace.providers import DEFAULT_TIMEOUT, CommandResult, Entry
 
@@ -86,8 +87,10 @@ async def write_file(runtime: Runtime, params: WriteParams, sink: Sink) -> Entry
 @method("workspaces.list_files")
 async def list_files(runtime: Runtime, params: PathParams, sink: Sink) -> list[dict[str, Any]]:
     """What is in one folder."""
-    entries = await (await _open(runtime, params)).list(params.path)
-    return [converter.unstructure(entry) for entry in entries]
+    workspace = await _open(runtime, params)
+    async with workspace.share.reading:
+        entries = await workspace.list(params.path)
+        return await workspace.share.collect(map(converter.unstructure, entries))
 
 
 async def _open(runtime: Runtime, where: Where) -> WorkspaceHandle:
@@ -99,6 +102,10 @@ async def _open(runtime: Runtime, where: Where) -> WorkspaceHandle:
     if not binding:
         fix = "Give it a workspace.py or a workspace/ folder."
         raise MastradError("no_workspace", f"agent {where.agent!r} has no workspace. {fix}")
+    resource = where.resource
+    if resource is None and where.thread is not None:  # a thread's files are its resource's
+        threads = await runtime.store.threads.page(Page(), hidden=True, thread=where.thread)
+        resource = threads[0].resource if threads else None
     return await runtime.workspaces.open(
-        binding, resource=where.resource, thread=where.thread, run_id=where.run_id, by_client=True
+        binding, resource=resource, thread=where.thread, run_id=where.run_id, by_client=True
     )

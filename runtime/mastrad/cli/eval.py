@@ -73,8 +73,9 @@ async def _run_all(
 async def _run_case(client: AsyncClient, agent: str, case: Case) -> Outcome:
     given = {name: case.params.get(name) for name in ("input", "expected")}
     outcome = {"line": case.line, "id": case.id, **given}
+    params = {"operator_workspace": case.params.get("resource") is None, **case.params}
     try:
-        answer = await client.call("scores.evaluate", agent=agent, **case.params)
+        answer = await client.call("scores.evaluate", agent=agent, **params)
     except MastradError as error:
         if error.code in _FATAL:
             raise

@@ -127,7 +127,8 @@ def report_outcome(result: RunResult, args: Namespace) -> int:
 
 
 def run_params(args: Namespace) -> dict[str, Any]:
-    return {"resource": args.resource, "context": dict(args.context)}
+    whose = {"resource": args.resource, "operator_workspace": args.resource is None}
+    return whose | {"context": dict(args.context)}
 
 
 def command_line(args: Namespace, *words: str) -> str:

@@ -120,6 +120,9 @@ class Run:
     turn: int
     context: dict[str, Any] = attrs.field(repr=False)
     temporary_workspace: bool
+    operator_workspace: bool
+    temporary_files: set[str] = attrs.Factory(set)
+    """The workspaces in which it has been given temporary files, since it began or resumed."""
     journal: Claim
     events: Publisher
     earlier: Mapping[str, Sequence[Entry]]

@@ -173,7 +173,7 @@ class Runs:
             release_idle(claimed, run, entries, error)
             self._notify_changed(run_id)
             await claimed.claim.commit()
-            if run.request.temporary_workspace:
+            if run.request.temporary_workspace or not (run.resource or run.thread):
                 await self.discard_files(run_id)
 
     async def follow(self, worker: Worker, sink: Sink | None, *, detach: bool) -> RunResult:
@@ -318,6 +318,7 @@ class Runs:
             turn=claimed.turn,
             context=request.context,
             temporary_workspace=request.temporary_workspace,
+            operator_workspace=request.operator_workspace,
             journal=claimed.claim,
             events=Publisher(new.run_id, claimed.seq, self.observe),
             earlier=earlier,

@@ -4,18 +4,19 @@ Any request may act on a run sooner. The sweep is what makes sure that it is act
 """
 
 import contextlib
+import functools
 import itertools
 import logging
 import math
 import time
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import attrs
 import trio
 
-from mastrad.core.errors import MastradError
+from mastrad.core.errors import MastradError, describe
 from mastrad.core.results import RESUMABLE
 from mastrad.job.job import CANCEL_GRACE
 from mastrad.runs.manager import MAX_RECOVERIES, POLL, Runs
@@ -27,6 +28,7 @@ from mastrad.workspace.service import Workspaces
 log = logging.getLogger(__name__)
 
 SWEEP = 1.0
+RETRY_DELETION = 30.0
 AT_ONCE = 64  # runs that one sweep claims side by side
 HOUR, DAY = 3600, 86400
 TRUST_AFTER = 12  # hours for which a clock that has leapt must hold before runs age by it
@@ -43,6 +45,8 @@ class Sweeper:
     _busy: set[str] = attrs.Factory(set)
     """The names of the background tasks that are under way."""
     _deleting: list[str] = attrs.Factory(list)
+    _retry_at: dict[str, float] = attrs.Factory(dict)
+    """By thread: when to go on with a deletion that failed."""
     _found: dict[str, str] = attrs.Factory(dict)
     _adopted: weakref.WeakSet[Worker] = attrs.Factory(weakref.WeakSet)
     _refused: set[str] = attrs.Factory(set)
@@ -87,21 +91,34 @@ class Sweeper:
         if last_chance:
             self._start("last chance", self._recover_one_at_a_time, last_chance)
         self._start("scores", self._adopt_scores)
-        for thread, resource in await store.threads.half_deleted():
-            if thread not in self._deleting:
-                self._start("deletion", self.delete_thread, thread, resource)
+        half_deleted, now = await store.threads.half_deleted(), trio.current_time()
+        self._retry_at = {thread: at for thread, at in self._retry_at.items() if at > now}
+        for thread, resource in half_deleted:
+            if thread not in self._deleting and thread not in self._retry_at:
+                self._start(f"deletion of {thread}", self.delete_thread, thread, resource)
 
     async def delete_thread(self, thread: str, resource: str | None) -> None:
-        """Cancels a thread's runs and erases it, in steps. After a crash, a sweep finishes it."""
-        store = self._runs.store
+        """Cancels a thread's runs and erases it, in steps. A sweep finishes what is left.
+
+        Until its files have gone it stays hidden, and no new thread can take its name.
+        """
+        store, erase = self._runs.store, self._workspaces.erase
         self._deleting.append(thread)
         try:
             resumed = not await store.threads.mark_deleted(thread)
             await cancel_thread(self._runs, thread)
-            await store.threads.delete_turns(thread)
+            of_turns = functools.partial(erase.runs, on_thread=True)
+            if erased := await store.runs.erase_turns_files(thread, of_turns):
+                await store.threads.delete_turns(thread)  # only their ids lead to their files
             await store.memory.delete_thread(thread, resumed=resumed)
-            await self._workspaces.discard_thread(resource, thread)
+            if not (await erase.thread(resource, thread) and erased):
+                message = f"thread {thread!r} is hidden, but some of its files remain."
+                fix = f"The log says why. They are tried again every {RETRY_DELETION:g} s."
+                raise MastradError("file_error", f"{message} {fix}")
             await store.threads.delete(thread)
+        except Exception:
+            self._retry_at[thread] = trio.current_time() + RETRY_DELETION
+            raise
         finally:
             self._deleting.remove(thread)
 
@@ -120,7 +137,7 @@ class Sweeper:
 
         async def run() -> None:
             try:
-                with contextlib.suppress(MastradError):  # a store's fault shows in the status
+                with _contained(name):
                     await function(*args)
             finally:
                 self._busy.discard(name)
@@ -175,14 +192,27 @@ class Sweeper:
     async def _retain(self, trusted: float) -> None:
         """Deletes old runs hourly. They age by the last time that was believable, `trusted`."""
         assert self.retention_days
-        store, doubted = self._runs.store, 0
+        store, erase, doubted = self._runs.store, self._workspaces.erase, 0
+        of_runs = functools.partial(erase.runs, on_thread=False)
         while True:
             doubted = doubted + 1 if time.time() > trusted + DAY else 0
             if not 0 < doubted <= TRUST_AFTER:
                 trusted = time.time()
-            with contextlib.suppress(MastradError):
+            with _contained("retention"):
+                await erase.abandoned(store.runs.unfinished)
                 days = self.retention_days()
-                if days and (count := await store.runs.delete_finished(trusted - days * DAY)):
+                before = trusted - days * DAY
+                if days and (count := await store.runs.delete_finished(before, of_runs)):
                     log.info("deleted %d runs that finished over %g days ago", count, days)
-                await self._workspaces.discard_abandoned(store.runs.unfinished)
             await trio.sleep(HOUR)
+
+
+@contextlib.contextmanager
+def _contained(task: str) -> Iterator[None]:
+    """Keeps a task's failure from the sweeper's other work. A later sweep tries the task again."""
+    try:
+        yield
+    except MastradError:  # a store's fault shows in the status, and a clean-up logs its own
+        pass
+    except Exception as error:
+        log.error("the sweeper's %s failed: %s", task, describe(error), exc_info=error)

@@ -64,7 +64,7 @@ class Worker:
             self._finish(result)
             if log.isEnabledFor(logging.INFO):
                 _log_end(job, trio.current_time() - began)
-        if job.run.temporary_workspace and result.status not in RESUMABLE:
+        if (job.run.temporary_files or job.run.earlier) and result.status not in RESUMABLE:
             await self._manager.discard_files(job.run.id)
 
     def refuse(self, error: MastradError) -> None:

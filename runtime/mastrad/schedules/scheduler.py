@@ -97,7 +97,8 @@ class Scheduler:
             spec = await self._runs.directory.find(schedule.runnable)
             if schedule.kind == "agent":
                 input = parse(str | tuple[Message, ...], input)  # type: ignore[arg-type]
-            new = NewRun(run_id, spec.id, schedule.resource, schedule.thread, True, Request())
+            request = Request(operator_workspace=schedule.resource is None)
+            new = NewRun(run_id, spec.id, schedule.resource, schedule.thread, True, request)
             with trio.CancelScope(shield=True):  # or the next fire would not know of this run
                 await self._runs.start(new, spec.messages(input), None)
                 last = {"last_at": time.time(), "last_run_id": run_id, "error": None}

@@ -1,9 +1,10 @@
 """The rows of runs: creating, claiming, listing and deleting them."""
 
 import functools
+import math
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import attrs
@@ -43,6 +44,9 @@ _CLAIMABLE = """SELECT id, run_id, agent FROM runs WHERE status = 'interrupted' 
     UNION ALL SELECT r.id, run_id, agent FROM signals CROSS JOIN runs r USING (run_id)
         WHERE status != 'running' AND request IS NOT NULL AND type != 'watch'"""
 
+type EraseFiles = Callable[[list[tuple[str, str | None]]], Awaitable[set[str]]]
+"""Takes runs' ids with their resources, and returns the ids of those that still have files."""
+
 
 @attrs.frozen
 class Request:
@@ -52,6 +56,8 @@ class Request:
     options: RunOptions | None = None
     temporary_workspace: bool = False
     stored_agent: bool = False
+    operator_workspace: bool = True
+    """Counts only with no `resource`. Runs stored without this field had the operator's files."""
 
 
 @attrs.frozen
@@ -181,6 +187,7 @@ class RunStore:
 
     async def unfinished(self) -> list[str]:
         """Lists the ids of the runs that could go on, or have yet to be scored."""
+        await self._database.flush()
         sql = """SELECT run_id FROM runs WHERE status IN ('running', 'suspended', 'interrupted')
             UNION SELECT run_id FROM pending_scores"""
         return [run_id for (run_id,) in await self._database.query(sql)]
@@ -204,10 +211,34 @@ class RunStore:
     async def last_start(self) -> float | None:
         return next((run.started_at for run in await self.page(Page(1))), None)
 
-    async def delete_finished(self, before: float) -> int:
-        """Deletes the runs with no thread that finished before that time, and counts them."""
-        old = "thread IS NULL AND finished_at < :before"
-        return await delete_runs(self._database, old, before=before)
+    async def delete_finished(self, before: float, erase: EraseFiles | None = None) -> int:
+        """Deletes the runs with no thread that finished before that time, and counts them.
+
+        Each one's files go first. A run whose files remain is kept, to be tried again.
+        """
+        old, total = "thread IS NULL AND finished_at < :before", 0
+        sql = f"""SELECT finished_at, id, run_id, resource FROM runs WHERE {old}
+            AND finished_at >= :at AND (finished_at, id) > (:at, :id)
+            ORDER BY finished_at, id LIMIT {DELETE_ROWS}"""
+        at, id = -math.inf, 0
+        while rows := await self._database.query(sql, before=before, at=at, id=id):
+            at, id = rows[-1][:2]
+            kept = await erase([row[2:] for row in rows]) if erase else set()
+            if ids := ", ".join(str(row[1]) for row in rows if row[2] not in kept):
+                total += await delete_runs(
+                    self._database, f"id IN ({ids}) AND {old}", before=before
+                )
+        return total
+
+    async def erase_turns_files(self, thread: str, erase: EraseFiles) -> bool:
+        """Passes all of a thread's runs to `erase`. Returns False if any files remain."""
+        sql = f"""SELECT turn, run_id, resource FROM runs WHERE thread = :thread AND turn > :turn
+            ORDER BY turn LIMIT {DELETE_ROWS}"""
+        turn, kept = 0, set()
+        while rows := await self._database.query(sql, thread=thread, turn=turn):
+            turn = rows[-1][0]
+            kept |= await erase([row[1:] for row in rows])
+        return not kept
 
     async def _select(self, sql: str, **values: Any) -> list[StoredRun]:
         return [self._run(*row) for row in await self._database.query(sql, **values)]

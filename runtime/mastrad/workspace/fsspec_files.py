@@ -13,6 +13,7 @@ import trio
 
 from mastrad.workspace.providers import Config, Entry, os_error
 
+THREADS = 64  # of its own, so that a store that hangs takes none that others need
 KEEP = ".mastra-keep"  # an object store has no empty folders
 
 _OBJECT_STORES = {"s3", "gs", "gcs", "abfs", "memory"}  # where one upload is atomic
@@ -23,6 +24,7 @@ class FsspecFilesystem:
         options = {**config["options"], "skip_instance_cache": True}
         self._store, root = fsspec.core.url_to_fs(config["url"], **options)
         self._root = posixpath.join(root, config.tenant)
+        self._threads = trio.CapacityLimiter(THREADS)
         names = self._store.protocol
         self._flat = not _OBJECT_STORES.isdisjoint([names] if isinstance(names, str) else names)
 
@@ -67,19 +69,22 @@ class FsspecFilesystem:
 
     async def delete(self, path: str, recursive: bool) -> None:
         # fsspec's own `rm` would take `*` in a name as a pattern.
-        def remove(full: str, entry: Entry) -> None:
-            if entry.type != "directory":
+        def remove(full: str) -> None:
+            if self._stat(full).type != "directory":
                 self._store.rm_file(full)
                 return
-            children = [_entry(info) for info in self._children(full)]
-            if not recursive and any(child.name != KEEP for child in children):
-                raise os_error(errno.ENOTEMPTY)
-            for child in children:
-                remove(f"{full}/{child.name}", child)
-            if not self._flat:
-                self._store.rmdir(full)
+            folders = [full]
+            for folder in folders:
+                children = [_entry(info) for info in self._children(folder)]
+                if not recursive and any(child.name != KEEP for child in children):
+                    raise os_error(errno.ENOTEMPTY)
+                for child in children:
+                    remove = folders.append if child.type == "directory" else self._store.rm_file
+                    remove(f"{folder}/{child.name}")
+            for folder in () if self._flat else reversed(folders):
+                self._store.rmdir(folder)
 
-        await self._at(path, lambda full: remove(full, self._stat(full)))
+        await self._at(path, remove)
 
     def _full(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self._root, path))
@@ -102,7 +107,7 @@ class FsspecFilesystem:
             self._store.invalidate_cache()  # others may write to the store too
             return work(self._full(path))
 
-        return await trio.to_thread.run_sync(run, abandon_on_cancel=True)
+        return await trio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=self._threads)
 
 
 def _entry(info: dict[str, Any]) -> Entry:

@@ -3,10 +3,13 @@
 import contextlib
 import errno
 import hashlib
+import heapq
+import itertools
 import logging
+import operator
 import posixpath
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from typing import Protocol
 
 import attrs
 
@@ -14,16 +17,23 @@ from mastrad.actors.supervisor import remember
 from mastrad.core.errors import MastradError
 from mastrad.tools.definition import Tool
 from mastrad.workspace import providers
-from mastrad.workspace.actor import SEED_RECORD, SKILLS_FOLDER, Process, SandboxActor
+from mastrad.workspace.actor import Process, WorkspaceActor
 from mastrad.workspace.bundles import Bundles, Seeds
+from mastrad.workspace.catalog import LOCAL_SANDBOX
 from mastrad.workspace.definition import WorkspaceSpec
 from mastrad.workspace.live import FILE_TIMEOUT, RequestError
 from mastrad.workspace.output import Command
 from mastrad.workspace.providers import MAX_FILE, CommandResult, Entry, Filesystem, OnOutput
+from mastrad.workspace.seeds import SEED_RECORD
+from mastrad.workspace.shares import Share
+from mastrad.workspace.skill_files import SKILLS_FOLDER
 
 log = logging.getLogger(__name__)
 
 MAX_TIMEOUT = 3600.0
+MAX_PATH = 4096
+MAX_ENTRIES = 50_000  # of one folder
+HASH_IN_THREAD = 2**18  # bytes
 MAX_COMMAND = 100_000  # bytes; the kernel takes little more in one argument
 
 _NO_ISOLATION = (
@@ -32,6 +42,15 @@ _NO_ISOLATION = (
 )
 _CODES = {errno.ENOENT: "file_not_found", errno.EACCES: "path_refused"}
 _BY_CLASS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
+
+
+class Access(Protocol):
+    """A handle's way to the actors that have its files and its sandbox."""
+
+    async def files[T](self, work: Callable[[WorkspaceActor], Awaitable[T]]) -> T: ...
+    async def sandbox[T](self, work: Callable[[WorkspaceActor], Awaitable[T]]) -> T: ...
+    def process(self, pid: str) -> Process: ...
+    def take_notice(self) -> str: ...
 
 
 @attrs.frozen
@@ -43,13 +62,12 @@ class Reads:
     reader: str
     """Empty for a client."""
 
-    def note(self, path: str, data: bytes) -> None:
-        remember(self._digests, (self._sandbox, self.reader, path), hashlib.sha256(data).digest())
+    def note(self, path: str, digest: bytes) -> None:
+        remember(self._digests, (self._sandbox, self.reader, path), digest)
 
-    def check(self, path: str, data: bytes) -> None:
-        digest = self._digests.get((self._sandbox, self.reader, path))
-        if digest != hashlib.sha256(data).digest():
-            fault = "has changed since you read it" if digest else "has not been read"
+    def check(self, path: str, digest: bytes) -> None:
+        if (seen := self._digests.get((self._sandbox, self.reader, path))) != digest:
+            fault = "has changed since you read it" if seen else "has not been read"
             raise RequestError("read_required", f"{path} {fault}. Call read_file on it first.")
 
 
@@ -57,7 +75,9 @@ class Reads:
 class WorkspaceHandle:
     _id: str
     spec: WorkspaceSpec
-    _in_sandbox: Callable[[Callable[[SandboxActor], Awaitable[Any]]], Awaitable[Any]]
+    temporary: bool
+    _access: Access
+    share: Share
     _seeds: Seeds | None
     _reads: Reads
     lacks_isolation: bool
@@ -65,12 +85,10 @@ class WorkspaceHandle:
     bundles: Bundles | None
     """What commands may read, beside the workspace's own files."""
     tools: Mapping[str, Tool] = attrs.Factory(dict)
-    _notice: str = ""
 
     def take_notice(self) -> str:
         """Returns, only once, the notice that the sandbox has been replaced."""
-        notice, self._notice = self._notice, ""
-        return notice
+        return self._access.take_notice()
 
     async def execute(
         self,
@@ -84,20 +102,21 @@ class WorkspaceHandle:
     ) -> CommandResult:
         """Runs a command. Where there is no isolation, a person must have `approved` it."""
         request = Command(command, timeout, cwd, env or {}, on_output)
-        return await self._run(request, approved, SandboxActor.execute)
+        return await self._run(request, approved, WorkspaceActor.execute)
 
     async def spawn(self, command: str, timeout: float, cwd: str | None, approved: bool) -> str:
         """Starts a command in the background, and returns its id."""
-        return await self._run(Command(command, timeout, cwd), approved, SandboxActor.spawn)
+        return await self._run(Command(command, timeout, cwd), approved, WorkspaceActor.spawn)
 
     async def locate(self, bundle: str) -> str:
         """Returns the folder in which commands find one of `bundles`."""
         bundles = self.bundles
         assert bundles
-        return await self._use(lambda actor: actor.skills.locate(bundles, bundle))
+        return await self._access.sandbox(lambda it: it.skills.locate(bundles, bundle, self.share))
 
-    async def process(self, pid: str) -> Process:
-        return await self._use(lambda actor: actor.process(pid))
+    def process(self, pid: str) -> Process:
+        """Finds a background command. It starts no sandbox, and waits for none."""
+        return self._access.process(pid)
 
     async def read(self, path: str, *, mark_read: bool = False) -> bytes:
         """Reads a whole file. `mark_read` lets the read count for `require_read_before_write`."""
@@ -105,7 +124,7 @@ class WorkspaceHandle:
         async def read(files: Filesystem, path: str) -> bytes:
             data = await _read_whole(files, path)
             if mark_read:
-                self._reads.note(path, data)
+                self._reads.note(path, await self._digest(data))
             return data
 
         return await self._on_files(path, read)
@@ -115,7 +134,7 @@ class WorkspaceHandle:
         await self._on_files(path, lambda files, at: files.write(at, _bounded(data)), writes=True)
 
     async def rewrite(
-        self, path: str, change: Callable[[bytes | None], bytes], *, must_have_read: bool
+        self, path: str, change: Callable[[bytes | None], Awaitable[bytes]], *, must_have_read: bool
     ) -> None:
         """Replaces a file by a function of what it holds, with no other change in between."""
 
@@ -124,10 +143,10 @@ class WorkspaceHandle:
             with contextlib.suppress(FileNotFoundError):
                 old = await _read_whole(files, path)
             if must_have_read and old is not None:
-                self._reads.check(path, old)
-            await files.write(path, new := _bounded(change(old)))
+                self._reads.check(path, await self._digest(old))
+            await files.write(path, new := _bounded(await change(old)))
             if must_have_read or old is None:
-                self._reads.note(path, new)
+                self._reads.note(path, await self._digest(new))
 
         await self._on_files(path, rewrite, writes=True)
 
@@ -144,26 +163,39 @@ class WorkspaceHandle:
             if path == ".":
                 raise PermissionError("the workspace itself cannot be deleted")
             if must_have_read and (await files.stat(path)).type == "file":
-                self._reads.check(path, await _read_whole(files, path))
+                self._reads.check(path, await self._digest(await _read_whole(files, path)))
             await files.delete(path, recursive)
 
         await self._on_files(path, delete, writes=True)
 
     async def list(self, path: str = ".") -> list[Entry]:
-        entries = await self._on_files(path, lambda files, path: files.list(path))
-        shown = (entry for entry in entries if entry.name not in (SEED_RECORD, SKILLS_FOLDER))
-        return sorted(shown, key=lambda entry: entry.name)
+        """Lists a folder, by name."""
+
+        async def scan(files: Filesystem, path: str) -> Sequence[Entry]:
+            if len(entries := await files.list(path)) > MAX_ENTRIES:
+                raise OSError(errno.EFBIG, f"more than {MAX_ENTRIES} entries. Use a command on it.")
+            return entries
+
+        return await self.share.collect(_sorted(await self._on_files(path, scan)))
 
     async def relative(self, path: str) -> str:
         """Returns `path` relative to the workspace's root."""
 
-        async def relative(actor: SandboxActor) -> str:
+        async def relative(actor: WorkspaceActor) -> str:
             return _inside(actor, path)
 
-        return await self._use(relative)
+        return await self._with_files(relative)
+
+    async def _digest(self, data: bytes) -> bytes:
+        if len(data) < HASH_IN_THREAD:
+            return hashlib.sha256(data).digest()
+        return (await self.share.in_thread(hashlib.sha256, data)).digest()
 
     async def _run[T](
-        self, command: Command, approved: bool, run: Callable[[SandboxActor, Command], Awaitable[T]]
+        self,
+        command: Command,
+        approved: bool,
+        run: Callable[[WorkspaceActor, Command], Awaitable[T]],
     ) -> T:
         if not self.spec.sandbox:
             message = f"workspace {self._id!r} has only files. Give it a `sandbox`."
@@ -175,14 +207,18 @@ class WorkspaceHandle:
             message = f"a command is up to {MAX_COMMAND} bytes, with no NUL. Put it in a file."
             raise MastradError("invalid_params", message)
 
-        async def start(actor: SandboxActor) -> T:
+        async def start(actor: WorkspaceActor) -> T:
+            if self._seeds and actor.workspace.sandbox == LOCAL_SANDBOX:
+                await self._access.files(self._seed)
+            else:
+                await self._seed(actor)
             # The sandbox itself is asked, since its config may be newer than this run's tools.
             unisolated = getattr(actor.live.sandbox, "needs_approval", False)
             if unisolated and not (approved and self.lacks_isolation):
                 raise MastradError("isolation_unavailable", _NO_ISOLATION)
             try:
                 if self.bundles:
-                    await actor.skills.sync(self.bundles)
+                    await actor.skills.sync(self.bundles, self.share)
             except providers.SandboxGone:
                 raise
             except MastradError as error:  # not raised, or no command could run to fix the cause
@@ -190,7 +226,8 @@ class WorkspaceHandle:
             cwd = command.cwd and _inside(actor, command.cwd)
             return await run(actor, attrs.evolve(command, cwd=cwd))
 
-        return await self._use(start)
+        async with self.share.command():
+            return await self._access.sandbox(start)
 
     async def _on_files[T](
         self, path: str, work: Callable[[Filesystem, str], Awaitable[T]], *, writes: bool = False
@@ -198,7 +235,7 @@ class WorkspaceHandle:
         if writes and self.spec.read_only:
             raise MastradError("read_only", "this workspace is read-only.")
 
-        async def attempt(actor: SandboxActor) -> T:
+        async def attempt(actor: WorkspaceActor) -> T:
             try:
                 relative = _inside(actor, path)
                 if writes and relative.partition("/")[0] == SKILLS_FOLDER:
@@ -209,34 +246,49 @@ class WorkspaceHandle:
                 cause = actor.live.scrub(error.strerror or str(error))
                 raise RequestError(code, f"{path[:200]}: {cause}") from None
 
-        async def guarded(actor: SandboxActor) -> T:
-            async with actor.write_lock if writes else contextlib.nullcontext():
+        async def guarded(actor: WorkspaceActor) -> T:
+            lock = actor.write_lock if writes else contextlib.nullcontext()
+            async with lock, actor.file_operation(self.share):
                 return await actor.live.call("reach its files", FILE_TIMEOUT, attempt, actor)
 
-        return await self._use(guarded)
+        return await self._with_files(guarded)
 
-    async def _use[T](self, work: Callable[[SandboxActor], Awaitable[T]]) -> T:
-        async def prepared(actor: SandboxActor) -> T:
-            if self._seeds:
-                await actor.seed(self._seeds)
-            if self._reads.reader:  # a client's call leaves the notice for the model
-                self._notice = actor.notices.pop(actor.name, self._notice)
+    async def _with_files[T](self, work: Callable[[WorkspaceActor], Awaitable[T]]) -> T:
+        async def seeded(actor: WorkspaceActor) -> T:
+            await self._seed(actor)
             return await work(actor)
 
-        result: T = await self._in_sandbox(prepared)
-        return result
+        return await self._access.files(seeded)
+
+    async def _seed(self, actor: WorkspaceActor) -> None:
+        if self._seeds:
+            await actor.seed(self._seeds, self.share)
 
 
-def _inside(actor: SandboxActor, path: str) -> str:
+def _inside(actor: WorkspaceActor, path: str) -> str:
     """Makes `path` relative to the root. An absolute one must be under the `working_directory`."""
+    if len(path) > MAX_PATH:
+        message = f"a path has up to {MAX_PATH} characters. Use fewer folders, or shorter names."
+        raise RequestError("path_refused", message)
     clean = posixpath.normpath(path)
     if clean.startswith("/"):
-        root = getattr(actor.live.sandbox, "working_directory", None)
+        root = actor.live.working_directory
         clean = posixpath.relpath(clean, root) if root else ".."
     if "\0" in clean or clean.partition("/")[0] == "..":
         message = f"{path[:200]!r} is outside the workspace. Give a path relative to its root."
         raise RequestError("path_refused", message)
     return clean
+
+
+def _sorted(entries: Sequence[Entry]) -> Iterator[Entry | None]:
+    """Sorts in short steps, and leaves out mastrad's own files."""
+    name, runs = operator.attrgetter("name"), []
+    for some in itertools.batched(entries, 2000, strict=False):
+        runs.append(sorted(some, key=name))
+        yield None
+    for entry in heapq.merge(*runs, key=name):
+        if entry.name not in (SEED_RECORD, SKILLS_FOLDER):
+            yield entry
 
 
 async def _read_whole(files: Filesystem, path: str) -> bytes:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import trio
@@ -16,6 +16,8 @@ from mastrad.tools.invoke import ThreadPool, invoke
 from mastrad.workspace import config
 from mastrad.workspace.catalog import ResolvedWorkspace
 from mastrad.workspace.definition import Source
+from mastrad.workspace.local import isolation
+from mastrad.workspace.local.files import LocalFilesystem
 from mastrad.workspace.providers import Config, Filesystem, Provider, Sandbox, SandboxGone
 from mastrad.workspace.shell_files import ShellFilesystem
 
@@ -36,6 +38,8 @@ class LiveWorkspace:
     """What errors call the provider."""
     sandbox: Sandbox | None = None
     files: Filesystem = attrs.field(init=False)
+    working_directory: str | None = None
+    """The root of the files, as commands see it."""
     secrets: list[str] = attrs.field(factory=list, repr=False)
 
     async def call[T](
@@ -60,16 +64,22 @@ class LiveWorkspace:
 
 @contextlib.asynccontextmanager
 async def open_workspace(
-    workspace: ResolvedWorkspace, base: Config
+    workspace: ResolvedWorkspace, base: Config, *, files_only: bool = False
 ) -> AsyncIterator[LiveWorkspace]:
-    """Starts the sandbox or filesystem. `base` is an empty config that says whom it is for."""
+    """Starts the sandbox or filesystem. `base` is an empty config that says whom it is for.
+
+    With `files_only`, a `local` sandbox's files are opened, and no sandbox is started.
+    """
     live = LiveWorkspace(f"provider {workspace.provider.id!r} of workspace {workspace.id!r}")
-    made = await live.call("start", START_TIMEOUT, _create, workspace, base, live.secrets)
+    args = workspace, base, live.secrets, files_only
+    made = await live.call("start", START_TIMEOUT, _create, *args)
     try:
         if not workspace.sandbox:
             live.files = made
+        elif files_only:
+            live.files, live.working_directory = made, made.mount_point or str(made.root)
         elif hasattr(made, "execute") and hasattr(made, "aclose"):
-            live.sandbox = made
+            live.sandbox, live.working_directory = made, getattr(made, "working_directory", None)
             live.files = getattr(made, "filesystem", None) or ShellFilesystem(made)
         else:
             message = f"{live.subject} made a {type(made).__name__}, which is not a sandbox."
@@ -84,7 +94,9 @@ async def open_workspace(
                 log.warning("%s", error)
 
 
-async def _create(workspace: ResolvedWorkspace, base: Config, secrets: list[str]) -> Any:
+async def _create(
+    workspace: ResolvedWorkspace, base: Config, secrets: list[str], files_only: bool
+) -> Any:
     def resolve(provider: Provider, source: Source) -> dict[str, Any]:
         values = config.resolve(provider, source.config, secrets)
         if values != source.config and (faults := list(config.faults(provider, values))):
@@ -97,6 +109,15 @@ async def _create(workspace: ResolvedWorkspace, base: Config, secrets: list[str]
         create = workspace.filesystem.create_filesystem
         resolved.update(resolve(workspace.filesystem, spec.filesystem))
     if workspace.sandbox and spec.sandbox:  # with both, they are `local`, and share one config
-        create = workspace.sandbox.create_sandbox
+        create = _sandbox_files if files_only else workspace.sandbox.create_sandbox
         resolved.update(resolve(workspace.sandbox, spec.sandbox))
     return await invoke(functools.partial(create, resolved), ThreadPool())
+
+
+async def _sandbox_files(resolved: Config) -> LocalFilesystem:
+    """Opens a `local` sandbox's files, with the absolute paths that its commands see."""
+    files = await ThreadPool().run(functools.partial(LocalFilesystem.of, resolved))
+    if (kind := resolved["isolation"]) == "auto":
+        kind = await isolation.best_isolation()
+    mount_point = isolation.MOUNT_POINT if kind == "bwrap" else ""
+    return attrs.evolve(cast(LocalFilesystem, files), mount_point=mount_point)

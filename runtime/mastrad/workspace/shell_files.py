@@ -55,15 +55,14 @@ class ShellFilesystem:
 
     async def write(self, path: str, data: bytes, executable: bool = False) -> None:
         temporary = f'"${{p%/*}}/.mastra-{os.urandom(6).hex()}"'
-        steps = [
-            f"printf %s '{base64.b64encode(data[n : n + WRITE_CHUNK]).decode()}'"
-            f" | base64 -d >>{temporary}"
-            for n in range(0, len(data) or 1, WRITE_CHUNK)
-        ]
         same_mode = f'if [ -f "$p" ]; then cp -p "$p" {temporary} && : >{temporary}; fi'
-        steps[0] = f'{_NOT_FOLDER} mkdir -p "${{p%/*}}" && {same_mode} && {steps[0]}'
-        steps[-1] += f" && chmod +x {temporary}" * executable + f' && mv -f {temporary} "$p"'
-        for step in steps:
+        for start in range(0, len(data) or 1, WRITE_CHUNK):
+            chunk = base64.b64encode(data[start : start + WRITE_CHUNK]).decode()
+            step = f"printf %s '{chunk}' | base64 -d >>{temporary}"
+            if not start:
+                step = f'{_NOT_FOLDER} mkdir -p "${{p%/*}}" && {same_mode} && {step}'
+            if start + WRITE_CHUNK >= len(data):
+                step += f" && chmod +x {temporary}" * executable + f' && mv -f {temporary} "$p"'
             await self._run(path, f"{_FOLLOW} {step}")
 
     async def stat(self, path: str) -> Entry:

@@ -2,48 +2,33 @@
 
 import contextlib
 import datetime
-import fnmatch
 import functools
 import math
 import posixpath
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Any
 
 import attrs
-import msgspec
-import regex
 import trio
 
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location, Problems
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
+from mastrad.workspace import text
 from mastrad.workspace.actor import Process
 from mastrad.workspace.definition import ToolRules
-from mastrad.workspace.handle import MAX_TIMEOUT, WorkspaceHandle
+from mastrad.workspace.handle import MAX_TIMEOUT
 from mastrad.workspace.live import RequestError
-from mastrad.workspace.output import MAX_RESULT, Positive, clip, lines_of, page, status_line
-from mastrad.workspace.providers import DEFAULT_TIMEOUT, MAX_FILE, Entry
+from mastrad.workspace.output import MAX_RESULT, Positive, clip, status_line
+from mastrad.workspace.providers import DEFAULT_TIMEOUT, MAX_FILE
+from mastrad.workspace.search_tools import Count, grep, list_files, workspace_of
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
-
-MAX_LINE = 500
-MAX_DEPTH = 64
-MAX_RULES = 500
-MAX_REPEATS = 100_000
-SEARCH_TIMEOUT = 30.0
-LINE_TIMEOUT = 1.0  # `re` has no timeout, and a model's pattern can backtrack for ever
 MAX_STREAMED = 2**18  # characters of one command that watchers are sent
 MAX_WAIT = 60.0
 
-_COLOURS = regex.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _ADVICE = ". For all of it, send the output to a file and read that"
-_UNREADABLE = ("file_not_found", "file_error", "path_refused")
-
-
-def _workspace(ctx: RunContext) -> WorkspaceHandle:
-    return cast(WorkspaceHandle, ctx.workspace)
 
 
 async def read_file(
@@ -55,25 +40,22 @@ async def read_file(
     encoding: str = "utf-8",
 ) -> str:
     """Read a text file. `offset` and `limit` count lines; limit 0 reads all."""
-    data = await _workspace(ctx).read(path, mark_read=True)
-    try:
-        text = data.decode(encoding, errors="replace")
-    except LookupError:
-        message = f"{encoding!r} is not a text encoding. Try utf-8, utf-16 or latin-1."
-        raise RequestError("invalid_params", message) from None
-    return page(text, offset, limit, parameter="offset", numbered=show_line_numbers)
+    workspace = workspace_of(ctx)
+    pieces = text.decode(await workspace.read(path, mark_read=True), encoding)
+    lines = text.page(pieces, offset, limit, parameter="offset", numbered=show_line_numbers)
+    return "\n".join(await workspace.share.collect(lines))
 
 
 async def write_file(ctx: RunContext, path: str, content: str, overwrite: bool = True) -> str:
     """Write a file, making its folders."""
     data = content.encode()
 
-    def replace(old: bytes | None) -> bytes:
+    async def replace(old: bytes | None) -> bytes:
         if old is not None and not overwrite:
             raise RequestError("file_error", f"{path} exists. Pass overwrite=true to replace it.")
         return data
 
-    await _workspace(ctx).rewrite(path, replace, must_have_read=_must_read(ctx, "write_file"))
+    await workspace_of(ctx).rewrite(path, replace, must_have_read=_must_read(ctx, "write_file"))
     return f"Wrote {len(data)} bytes to {path}."
 
 
@@ -82,199 +64,55 @@ async def edit_file(
 ) -> str:
     """Replace exact text in a file. It must occur once, unless `replace_all`."""
 
-    def edit(data: bytes | None) -> bytes:
+    async def edit(data: bytes | None) -> bytes:
         if data is None:
             raise FileNotFoundError("no such file")
-        old, new = old_string.encode(), new_string.encode()
-        if old not in data:  # the file may have Windows' line ends
-            old, new = old.replace(b"\n", b"\r\n"), new.replace(b"\n", b"\r\n")
-        if not old or not (count := data.count(old)):
+        old, new, count = old_string.encode(), new_string.encode(), 0
+        for end in (b"\n", b"\r\n") if old else ():  # the file may have Windows' line ends
+            old, new = old.replace(b"\n", end), new.replace(b"\n", end)
+            pieces = await workspace_of(ctx).share.collect(text.replace(data, old, new, MAX_FILE))
+            if count := sum(matches for matches, _ in pieces):
+                break
+        if not count:
             raise RequestError("file_error", f"old_string is not in {path}. Copy it exactly.")
         if count > 1 and not replace_all:
             fix = "Add the text around it, or pass replace_all=true."
             raise RequestError("file_error", f"old_string occurs {count} times in {path}. {fix}")
         if count * len(new) > MAX_FILE:
             raise RequestError("file_error", f"{path} would grow past {MAX_FILE >> 20} MiB.")
-        return data.replace(old, new)
+        return b"".join(piece for _, piece in pieces)
 
-    await _workspace(ctx).rewrite(path, edit, must_have_read=_must_read(ctx, "edit_file"))
+    await workspace_of(ctx).rewrite(path, edit, must_have_read=_must_read(ctx, "edit_file"))
     return f"Edited {path}."
 
 
 async def file_stat(ctx: RunContext, path: str) -> str:
     """A path's type, size and time of change."""
-    entry = await _workspace(ctx).stat(path)
-    text = f"{entry.type}, {entry.size} bytes"
+    entry = await workspace_of(ctx).stat(path)
+    about = f"{entry.type}, {entry.size} bytes"
     if entry.modified_at is None:
-        return text
+        return about
     when = datetime.datetime.fromtimestamp(entry.modified_at, datetime.UTC)
-    return f"{text}, modified {when:%Y-%m-%d %H:%M:%S} UTC"
+    return f"{about}, modified {when:%Y-%m-%d %H:%M:%S} UTC"
 
 
 async def mkdir(ctx: RunContext, path: str, recursive: bool = True) -> str:
     """Make a folder."""
     if not recursive:
-        await _workspace(ctx).stat(posixpath.dirname(path.rstrip("/")))
-    await _workspace(ctx).mkdir(path)
+        await workspace_of(ctx).stat(posixpath.dirname(path.rstrip("/")))
+    await workspace_of(ctx).mkdir(path)
     return f"Made {path}."
 
 
 async def delete(ctx: RunContext, path: str, recursive: bool = False) -> str:
     """Delete a file or folder."""
     must_read = _must_read(ctx, "delete")
-    await _workspace(ctx).delete(path, recursive=recursive, must_have_read=must_read)
+    await workspace_of(ctx).delete(path, recursive=recursive, must_have_read=must_read)
     return f"Deleted {path}."
 
 
 def _must_read(ctx: RunContext, tool: str) -> bool:
-    return _workspace(ctx).spec.tools.flag(tool, "require_read_before_write")
-
-
-async def list_files(
-    ctx: RunContext,
-    path: str = ".",
-    max_depth: Positive = 2,
-    show_hidden: bool = False,
-    dirs_only: bool = False,
-    pattern: str = "*",
-    exclude: str = "",
-    extension: str = "",
-    respect_gitignore: bool = True,
-) -> str:
-    """List files. `pattern` and `exclude` are globs."""
-    workspace, found, room = _workspace(ctx), [], MAX_RESULT
-    ignored = [*(await _gitignore(workspace) if respect_gitignore else ()), exclude]
-    async for name, entry in _walk(workspace, path, max_depth, show_hidden, ignored):
-        is_folder = entry.type == "directory"
-        is_named = _glob_matches(name, pattern) and name.endswith(extension)
-        if is_named and (is_folder or not dirs_only):
-            found.append(name + "/" * is_folder)
-            if (room := room - len(name) - 2) < 0:
-                found.append("[There are more. Narrow `path`, `pattern` or `max_depth`.]")
-                break
-    return "\n".join(found) or "(no files)"
-
-
-async def grep(
-    ctx: RunContext,
-    pattern: str,
-    path: str = ".",
-    context_lines: Count = 0,
-    max_count: Positive = 200,
-    case_sensitive: bool = True,
-    include_hidden: bool = False,
-) -> str:
-    """Search files for a regular expression."""
-    # Compiling unrolls counted repeats, and nested ones multiply.
-    if math.prod(max(1, int(n)) for n in regex.findall(r"\{(\d{1,9})", pattern)) > MAX_REPEATS:
-        raise MastradError("invalid_params", "the pattern's counted repeats are too large.")
-    try:
-        compiled = regex.compile(pattern, 0 if case_sensitive else regex.IGNORECASE)
-    except regex.error as error:
-        raise MastradError("invalid_params", f"not a regular expression: {error}") from None
-    # Plain words rule most files out at once, with no thread and no splitting into lines.
-    is_plain = case_sensitive and regex.fullmatch(r"[\w ,:=/@-]+", pattern, regex.ASCII)
-    literal = pattern.encode() if is_plain else b""
-    found, room = list[str](), MAX_RESULT
-
-    def search(name: str, data: bytes) -> bool:
-        nonlocal room, max_count
-        lines = lines_of(data.decode(errors="replace"))
-        for is_match, line in _matches(compiled, name, lines, context_lines):
-            room, max_count = room - len(line) - 1, max_count - is_match
-            if room < 0 or max_count < 0:
-                return False
-            found.append(line)
-        return True
-
-    workspace = _workspace(ctx)
-    with trio.move_on_after(SEARCH_TIMEOUT), contextlib.suppress(TimeoutError):
-        async for name in _files(workspace, path, include_hidden):
-            try:
-                data = await workspace.read(name)
-            except MastradError as error:
-                if error.code not in _UNREADABLE:
-                    raise
-                found.append(f"[Skipped {error}]")
-                continue
-            if b"\0" in data or literal not in data:
-                continue
-            if not await trio.to_thread.run_sync(search, name, data):
-                return "\n".join([*found, "[There are more. Narrow `pattern` or `path`.]"])
-        return "\n".join(found) or "(no matches)"
-    return "\n".join([*found, "[The search took too long. Simplify `pattern`, or narrow `path`.]"])
-
-
-def _matches(
-    compiled: regex.Pattern[str], name: str, lines: list[str], context: int
-) -> Iterator[tuple[bool, str]]:
-    unseen, after = 0, -1
-    for n, line in enumerate(lines):
-        trio.from_thread.check_cancelled()
-        if match := compiled.search(line, timeout=LINE_TIMEOUT, concurrent=True):
-            for before in range(max(unseen, n - context), n):
-                yield False, f"{name}-{before + 1}-{lines[before][:MAX_LINE]}"
-            start = max(0, match.start() - MAX_LINE // 2) if len(line) > MAX_LINE else 0
-            yield True, f"{name}:{n + 1}:{line[start : start + MAX_LINE]}"
-            unseen, after = n + 1, n + context
-        elif n <= after:
-            yield False, f"{name}-{n + 1}-{line[:MAX_LINE]}"
-            unseen = n + 1
-
-
-async def _files(workspace: WorkspaceHandle, path: str, hidden: bool) -> AsyncIterator[str]:
-    if (await workspace.stat(path)).type != "directory":
-        yield path
-        return
-    async for name, entry in _walk(workspace, path, MAX_DEPTH, hidden, await _gitignore(workspace)):
-        if entry.type == "file":
-            yield name
-
-
-async def _walk(
-    workspace: WorkspaceHandle, path: str, depth: int, hidden: bool, ignored: list[str]
-) -> AsyncIterator[tuple[str, Entry]]:
-    """Walks breadth first, so that a cut listing still shows the top. Follows no link."""
-    folders = [(await workspace.relative(path), 1)]
-    for folder, level in folders:
-        try:
-            entries = await workspace.list(folder)
-        except MastradError as error:
-            if level == 1 or error.code not in _UNREADABLE:
-                raise
-            continue
-        for entry in entries:
-            name = posixpath.normpath(posixpath.join(folder, entry.name))
-            if (hidden or entry.name[0] != ".") and not _is_ignored(name, entry, ignored):
-                yield name, entry
-                if entry.type == "directory" and level < min(depth, MAX_DEPTH):
-                    folders.append((name, level + 1))
-
-
-async def _gitignore(workspace: WorkspaceHandle) -> list[str]:
-    """Reads the rules at the workspace's root."""
-    try:
-        lines = lines_of((await workspace.read(".gitignore")).decode(errors="replace"))
-    except MastradError as error:
-        if error.code not in _UNREADABLE:
-            raise
-        return []
-    return [line.rstrip()[:MAX_LINE] for line in lines[:MAX_RULES] if not line.startswith("#")]
-
-
-def _is_ignored(name: str, entry: Entry, rules: list[str]) -> bool:
-    for rule in reversed(rules):
-        applies = entry.type == "directory" or not rule.endswith("/")
-        if applies and _glob_matches(name, rule.removeprefix("!").removesuffix("/")):
-            return not rule.startswith("!")
-    return False
-
-
-def _glob_matches(name: str, glob: str) -> bool:
-    """Matches as git does: a glob with no slash applies to the last name alone."""
-    if "/" not in glob:
-        return fnmatch.fnmatchcase(posixpath.basename(name), glob)
-    return any(fnmatch.fnmatchcase(name, g.lstrip("/")) for g in (glob, glob.replace("**/", "")))
+    return workspace_of(ctx).spec.tools.flag(tool, "require_read_before_write")
 
 
 async def execute_command(
@@ -286,25 +124,27 @@ async def execute_command(
     background: bool = False,
 ) -> str:
     """Run a shell command. `timeout` is in seconds (30). Use `background` instead of `&`."""
-    workspace, room = _workspace(ctx), MAX_STREAMED
+    workspace, room = workspace_of(ctx), MAX_STREAMED
     # Where nothing isolates it, this tool is only ever called after approval.
     if background:
         pid = await workspace.spawn(command, timeout or MAX_TIMEOUT, cwd, approved=True)
         return f"Started process {pid}."
 
-    def stream(text: str) -> None:
+    def stream(chunk: str) -> None:
         nonlocal room
         if room > 0:
-            ctx.emit(text if len(text) < room else f"{text[:room]}\n[The rest is not streamed.]\n")
-            room -= len(text)
+            ctx.emit(
+                chunk if len(chunk) < room else f"{chunk[:room]}\n[The rest is not streamed.]\n"
+            )
+            room -= len(chunk)
 
     timeout = timeout or DEFAULT_TIMEOUT
     result = await workspace.execute(
         command, timeout=timeout, cwd=cwd, on_output=stream, approved=True
     )
-    parts = [_shorten(result.stdout, tail)]
+    parts = [await _shorten(ctx, result.stdout, tail)]
     if result.stderr:
-        parts.append(f"stderr:\n{_shorten(result.stderr, tail)}")
+        parts.append(f"stderr:\n{await _shorten(ctx, result.stderr, tail)}")
     if result.exit_code:
         parts.append(status_line(result, timeout))
     return "\n".join(filter(None, parts)) or "(no output)"
@@ -314,31 +154,36 @@ async def get_process_output(
     ctx: RunContext, pid: str | int, tail: Count = 200, wait: bool = False
 ) -> str:
     """A background process's output. `wait` gives it 60 s to end."""
-    process = await _workspace(ctx).process(str(pid))
+    process = workspace_of(ctx).process(str(pid))
     with trio.move_on_after(MAX_WAIT if wait else 0):
         await process.done.wait()
-    return _report(process, tail)
+    return await _report(ctx, process, tail)
 
 
 async def kill_process(ctx: RunContext, pid: str | int) -> str:
     """Kill a background process."""
-    process = await _workspace(ctx).process(str(pid))
+    process = workspace_of(ctx).process(str(pid))
     process.scope.cancel()
     await process.done.wait()
-    return _report(process, 50)
+    return await _report(ctx, process, 50)
 
 
-def _report(process: Process, tail: int) -> str:
+async def _report(ctx: RunContext, process: Process, tail: int) -> str:
     state = process.status if process.done.is_set() else "Still running."
-    return f"{_shorten(process.output.text(), tail) or '(no output)'}\n{state}"
+    return f"{await _shorten(ctx, process.output.text(), tail) or '(no output)'}\n{state}"
 
 
-def _shorten(text: str, tail: int) -> str:
-    lines = _COLOURS.sub("", text).removesuffix("\n").split("\n")
-    cut = f"[Only the last {tail} lines{_ADVICE}.]\n" if 0 < tail < len(lines) else ""
-    return cut + clip("\n".join(lines[-tail:]), MAX_RESULT // 2, _ADVICE)
+async def _shorten(ctx: RunContext, output: str, tail: int) -> str:
+    if "\x1b" in output:
+        output = "".join(await workspace_of(ctx).share.collect(text.without_colours(output)))
+    output, cut = output.removesuffix("\n"), ""
+    if 0 < tail <= min(output.count("\n"), MAX_RESULT):  # more lines than that are clipped anyway
+        output = "\n".join(output.rsplit("\n", tail)[1:])
+        cut = f"[Only the last {tail} lines{_ADVICE}.]\n"
+    return cut + clip(output, MAX_RESULT // 2, _ADVICE)
 
 
+_NO_LIMIT = contextlib.nullcontext()
 _READING = (read_file, list_files, file_stat, grep)
 _WRITING = (write_file, edit_file, mkdir, delete)
 _SHELL = (execute_command, get_process_output, kill_process)
@@ -364,7 +209,8 @@ def _tool(function: Callable[..., Awaitable[str]]) -> Tool:
     @functools.wraps(function)
     async def with_notice(ctx: RunContext, **arguments: Any) -> str:
         try:
-            result = await function(ctx, **arguments)
+            async with ctx.workspace.share.reading if function in _READING else _NO_LIMIT:
+                result = await function(ctx, **arguments)
         except MastradError as error:
             raise MastradError(error.code, ctx.workspace.take_notice() + error.message) from None
         return f"{ctx.workspace.take_notice()}{result}"

@@ -3,6 +3,9 @@
 import { go, link, remember } from "./router.js";
 import { call, newId } from "./rpc.js";
 
+/** With no end user, a run has the operator's files. */
+const run = (params) => call("agents.run", { ...params, operator_workspace: !params.resource });
+
 /** The daemon keeps the conversation. */
 export async function onThread(id, thread) {
   const { messages = [], resource } = thread ? await call("threads.export", { thread }) : {};
@@ -14,7 +17,7 @@ export async function onThread(id, thread) {
     restart: () => go(link("agents", id)),
     async start(turn, params) {
       const [chosen, address] = [thread ?? newId(), location.hash];
-      await call("agents.run", { ...params, input: turn.content, thread: chosen });
+      await run({ ...params, input: turn.content, thread: chosen });
       thread = chosen;
       if (location.hash === address) remember(link("agents", id, { thread }));
     },
@@ -39,12 +42,10 @@ export function inThisTab(id) {
         { role: "assistant", content: reply },
       ]);
       sessionStorage.setItem(key, JSON.stringify([...turns, turn]));
-      await call("agents.run", { ...params, input: [...input, { content: turn.content }] }).catch(
-        (error) => {
-          sessionStorage.setItem(key, JSON.stringify(turns));
-          throw error;
-        },
-      );
+      await run({ ...params, input: [...input, { content: turn.content }] }).catch((error) => {
+        sessionStorage.setItem(key, JSON.stringify(turns));
+        throw error;
+      });
     },
   };
 }

@@ -49,7 +49,8 @@ export async function workflowPage({ id, signal }) {
   }
 
   async function run(input = null) {
-    const { run_id } = await call("workflows.run", { workflow: id, input, detach: true });
+    const params = { workflow: id, input, detach: true, operator_workspace: true };
+    const { run_id } = await call("workflows.run", params);
     go(link("runs", run_id));
   }
 

@@ -111,9 +111,9 @@ function owner(scope) {
   const optional = (path, label, placeholder) => textField({ path, label }, "", { placeholder });
   return group(
     {
-      ...(scope !== "shared" && { resource: optional("resource", "Resource", "No end user") }),
-      ...((!scope || scope === "thread") && {
-        thread: optional("thread", "Thread", scope ? "" : "If files are by thread"),
+      ...(scope !== "shared" && { resource: optional("resource", "Resource", "The operator") }),
+      ...(scope !== "shared" && scope !== "run" && {
+        thread: optional("thread", "Thread", scope === "thread" ? "" : "If files are by thread"),
       }),
       ...((!scope || scope === "run") && {
         run_id: optional("run_id", "Run id", scope ? "" : "If files are by run"),
