@@ -34,7 +34,6 @@ CASES = {
         call("edit_file", path="f", old_string="a", new_string="b", replace_all=True),
     ),
     "`grep`, the same": ({"f": TINY}, call("grep", pattern="b+")),
-    "`grep`, 100,000 counted repeats": ({"f": "a"}, call("grep", pattern="(a|bc){100000}")),
 }
 
 

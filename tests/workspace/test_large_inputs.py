@@ -82,8 +82,8 @@ async def test_encodings(use):
 async def test_the_last_ignore_rule_that_matches_counts(use):
     filler = "".join(f"*.ext{n}\nbuild{n}/**/x\n" for n in range(100))
     rules = f"*.log\n{filler}!keep*\nkeep.not\n/top\nd/**/deep\nonly/\n[z-a]\n[\n"
-    names = ["a.log", "keep.log", "keep.not", "a.ext99", "top", "d/top", "d/deep", "d/only", "only/f"]
-    files = {".gitignore": rules, **dict.fromkeys(names, "")}
+    ignored = ["a.log", "keep.not", "a.ext99", "top", "d/deep", "only/f"]
+    files = {".gitignore": rules, **dict.fromkeys([*ignored, "keep.log", "d/top", "d/only"], "")}
     assert await use(files, call("list_files")) == ["d/\nkeep.log\nd/only\nd/top"]
 
 
@@ -96,6 +96,10 @@ async def test_each_limit_says_what_to_do(use, monkeypatch):
         "a glob has up to": call("list_files", pattern="*" * (walk.MAX_GLOB + 1)),
         "ok/3": call("list_files", pattern="*" * walk.MAX_GLOB),
         "a pattern has up to": call("grep", pattern="a" * (search_tools.MAX_PATTERN + 1)),
+        "repeats are too large": call("grep", pattern=f"a{{{search_tools.MAX_UNROLLED}}}"),
+        "Use `+`": call("grep", pattern="((a|b){100}){100}"),
+        "no `(?x)`": call("grep", pattern="(?x)a{1 000 000}"),
+        "no matches": call("grep", path="ok", pattern=r"\w{8}(-\w{4}){3}-\w{12} \d{4}-\d{2}"),
         "a path has up to": call("mkdir", path="d" * (handle.MAX_PATH + 1)),
     }
     for said, result in zip(cases, await use(files, *cases.values()), strict=True):

@@ -39,9 +39,9 @@ def open_app(project):
         workspace = Workspace(sandbox={"provider": provider}, scope=scope)
         main, opened.box = Agent("fake/main", instructions="Hi.", workspace=workspace), Box()
         mastra = Mastra(agents={"main": main}, editor=MastraEditor(sandboxes={"box": opened.box}))
-        async with mastra.open(project.root) as app, trio.open_nursery() as app.tasks:
+        async with mastra.open(project.root) as app, trio.open_nursery() as opened.tasks:
             yield app
-            app.tasks.cancel_scope.cancel()
+            opened.tasks.cancel_scope.cancel()
 
     return opened
 
@@ -84,7 +84,7 @@ async def test_one_users_sandboxes_push_out_only_their_own(open_app, provider):
 async def test_a_user_who_fills_their_share_waits_alone(open_app, settle, monkeypatch):
     async with open_app(4) as app:
         for n in range(6):
-            app.tasks.start_soon(sh, app, "noisy", "sleep", n)
+            open_app.tasks.start_soon(sh, app, "noisy", "sleep", n)
         await settle()
         assert open_app.box.sleeping == 2
         for resource in "abc":
@@ -98,7 +98,7 @@ async def test_a_user_who_fills_their_share_waits_alone(open_app, settle, monkey
 async def test_one_users_commands_are_bounded(open_app, settle, scope):
     async with open_app(4, scope=scope) as app:
         for _ in range(65):
-            app.tasks.start_soon(sh, app, "noisy", "sleep")
+            open_app.tasks.start_soon(sh, app, "noisy", "sleep")
         await settle()
         assert open_app.box.sleeping == 64
         await sh(app, "quiet")
@@ -128,7 +128,7 @@ async def test_one_users_file_operations_are_bounded(open_app, settle, monkeypat
     async with open_app(4, "local", "resource") as app:
         await files("list_files", "noisy")
         for _ in range(50):
-            app.tasks.start_soon(files, "read_file", "noisy")
+            open_app.tasks.start_soon(files, "read_file", "noisy")
         await settle()
         assert len(stuck) == shares.LOCAL_OPERATIONS // 2
         await files("list_files", "quiet")

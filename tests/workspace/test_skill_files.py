@@ -58,7 +58,7 @@ def test_a_script_runs_and_no_command_can_change_it(project, provider, serve, is
     daemon.stop()
     project.write(skill("again"))
     provider.script(call("execute_command", command=script))
-    assert serve(isolation=isolation).run("main", "Hi").text == "again"
+    assert serve(isolation=isolation).run("main", "Hi", operator_workspace=True).text == "again"
 
 
 def test_a_sandbox_with_only_execute_gets_the_files_and_their_changes(project, provider):

@@ -31,7 +31,7 @@ Count = Annotated[int, msgspec.Meta(ge=0)]
 SMALL_FILE = 2**19  # bytes
 MAX_LINE = 500
 MAX_PATTERN = 2000
-MAX_REPEATS = 100_000
+MAX_UNROLLED = 20_000
 SEARCH_TIMEOUT = 30.0
 LINE_TIMEOUT = 1.0  # `re` has no timeout, and a model's pattern can backtrack for ever
 
@@ -137,14 +137,23 @@ def _compile(pattern: str, case_sensitive: bool) -> regex.Pattern[str]:
     if len(pattern) > MAX_PATTERN:
         message = f"a pattern has up to {MAX_PATTERN} characters. Search in parts."
         raise MastradError("invalid_params", message)
-    # Compiling unrolls counted repeats, and nested ones multiply.
-    if math.prod(max(1, int(n)) for n in regex.findall(r"\{(\d{1,9})", pattern)) > MAX_REPEATS:
-        raise MastradError("invalid_params", "the pattern's counted repeats are too large.")
+    if _unrolled_size(pattern) > MAX_UNROLLED:
+        message = "the pattern's counted repeats are too large. Use `+` or `*`, and no `(?x)`."
+        raise MastradError("invalid_params", message)
     try:
         flags = 0 if case_sensitive else regex.IGNORECASE
         return regex.compile(pattern, flags, cache_pattern=False)
     except (regex.error, RecursionError) as error:
         raise MastradError("invalid_params", f"not a regular expression: {error}") from None
+
+
+def _unrolled_size(pattern: str) -> float:
+    """Bounds a pattern's size once compiling has unrolled its repeats, which holds the GIL."""
+    if "{" in pattern and regex.search(r"\(\?[\w-]*x", pattern):
+        return math.inf  # spaces and comments could hide a count
+    counts = [(group, int(n)) for group, n in regex.findall(r"(\)?)\{(\d+)", pattern)]
+    size = len(pattern) + sum(n for group, n in counts if not group)
+    return size * math.prod(n or 1 for group, n in counts if group)
 
 
 def _matches(
