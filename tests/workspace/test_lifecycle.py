@@ -17,7 +17,7 @@ from mastrad import (
 )
 from mastrad.actors.supervisor import MAX_FAILED
 from mastrad.workspace import live
-from mastrad.workspace.output import Capture
+from mastrad.workspace.output import Capture, CommandStream
 from tests.support.project import agent, eventually
 from tests.support.provider import Gate, call
 
@@ -141,7 +141,7 @@ async def test_the_model_is_told_of_an_expiry(cloud, provider):
     async with cloud.open() as app:
         await cloud.size()
         cloud.made[0].gone = True
-        await app.run("main", "Go")
+        await app.run("main", "Go", operator_workspace=True)
         assert [(row["state"], row["restarts"]) for row in rows(app)] == [("running", 1)]
     assert "this is a new one" in provider.results()[0] and len(cloud.made) == 2
 
@@ -149,7 +149,7 @@ async def test_the_model_is_told_of_an_expiry(cloud, provider):
 async def test_a_provider_that_raises_or_hangs_fails_that_call_alone(cloud, monkeypatch):
     monkeypatch.setattr(live, "START_TIMEOUT", 0.5)
     async with cloud.open() as app:
-        for size, said in (13, r"'cloud'.*bad key \*+$"), (99, "no answer within"):
+        for size, said in (13, r"'cloud'.*bad key \[\w+\]$"), (99, "no answer within"):
             await app.call("editor.workspaces.update", id="w", sandbox=source(size=size))
             with pytest.raises(MastradError, match=said):
                 await cloud.size()
@@ -162,7 +162,7 @@ async def test_the_model_is_told_when_a_remote_sandbox_was_stopped_while_idle(cl
     async with cloud.open(idle_timeout=0.05) as app:
         await cloud.size()
         await cloud.made[0].closed.wait()
-        await app.run("main", "Go")
+        await app.run("main", "Go", operator_workspace=True)
     assert "was stopped while idle" in provider.results()[0]
 
 
@@ -173,7 +173,7 @@ async def test_failed_rows_are_bounded_hold_no_secret_and_go_when_the_config_cha
             with pytest.raises(MastradError, match="bad key"):
                 await cloud.size(str(user))
         assert [row["state"] for row in rows(app)] == ["failed"] * MAX_FAILED
-        assert all(row["error"].endswith("bad key ********") for row in rows(app))
+        assert all(row["error"].endswith("bad key [CLOUD]") for row in rows(app))
         await app.call("editor.workspaces.update", id="w", sandbox=source())
         assert not rows(app)
         await cloud.size("0")
@@ -256,8 +256,10 @@ def test_seeds_come_once_for_each_user_and_never_undo_the_agents_work(project):
 @given(st.text(), st.integers(1, 9), st.integers(4, 40))
 def test_a_capture_keeps_head_and_tail_however_the_bytes_are_cut(text, step, limit):
     capture, data = Capture(limit), text.encode()
+    stream = CommandStream(capture.add)
     for start in range(0, len(data), step):
-        capture.add_bytes(data[start : start + step])
+        stream.add_bytes(data[start : start + step])
+    assert stream.close() == text
     head, dropped = limit // 4, len(text) - limit
     cut = f"{text[:head]}\n[{dropped} characters were dropped]\n{text[head + dropped :]}"
     assert capture.text() == (cut if dropped > 0 else text)
@@ -294,6 +296,7 @@ def test_a_sandbox_outlives_a_reload_and_its_temporary_files_do_not_outlive_a_cr
     daemon = project.serve()
     listed = daemon.call("workspaces.list_files", agent="main")
     assert [(entry["name"], entry["type"]) for entry in listed] == [("a", "file"), ("b", "file")]
+    sh("true")
     assert not list(project.root.glob(".mastra/workspaces/*/*/tmp-*/note"))
 
 

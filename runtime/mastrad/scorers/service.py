@@ -97,6 +97,7 @@ class Scoring:
             body = {"result": converter.unstructure(attrs.evolve(result, text=""))}
             if "ctx" in scorer.parameters:  # else the context goes when the run ends
                 body |= {"context": run.context, "temporary": run.temporary_workspace}
+                body["operator"] = run.operator_workspace
             pending = PendingScore(run.id, job.id, scorer.key, job.spec.address, body)
             self._store.scores.add_pending(run.journal, pending)
             self._queue(_Due(scorer, answer, job.id, job.finished))
@@ -161,9 +162,9 @@ class Scoring:
             self._save(pending.scorer, answer, f"it was not scored, since {why}.", pending.job)
             return
         if agent.workspace and "context" in body:
-            temporary = body["temporary"]
+            temporary, operator = body["temporary"], body.get("operator", True)
             context.workspace = await self._workspaces.open(
-                agent.workspace, **whose, temporary=temporary
+                agent.workspace, **whose, temporary=temporary, operator=operator
             )
         self._queue(_Due(scorer, answer, pending.job))
 

@@ -29,8 +29,9 @@ from mastrad.skills.definition import (
 )
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
 from mastrad.workspace.bundles import Bundle, Bundles, File
-from mastrad.workspace.output import Positive, page
+from mastrad.workspace.output import Positive
 from mastrad.workspace.providers import MAX_FILE
+from mastrad.workspace.text import page
 
 MAX_NAME = 256
 MAX_DESCRIPTION = 1024
@@ -210,7 +211,8 @@ async def _read(
         raise MastradError("invalid_params", "end_line is before start_line.")
     data = await trio.to_thread.run_sync(skill.bundle.read, path)
     count = end_line - start_line + 1 if end_line else 0
-    return page(data.decode("utf-8-sig", "replace"), start_line, count, parameter="start_line")
+    lines = page([data.decode("utf-8-sig", "replace")], start_line, count, parameter="start_line")
+    return "\n".join(line for line in lines if line is not None)
 
 
 def _find(skills: Skillset, name: str) -> SkillSpec:

@@ -128,27 +128,3 @@ def clip(text: str, limit: int, advice: str = "") -> str:
     capture = Capture(limit)
     capture.add(text)
     return capture.text(advice)
-
-
-def lines_of(text: str) -> list[str]:
-    """Splits as editors do, only at newlines."""
-    return text.removesuffix("\n").split("\n") if text else []
-
-
-def page(text: str, first: int, count: int, *, parameter: str, numbered: bool = False) -> str:
-    """Shows `count` lines, or with 0 all that fit. `parameter` is the tool's name for `first`."""
-    if "\0" in text:
-        return "[A binary file.]"
-    lines, shown, room = lines_of(text), list[str](), MAX_RESULT
-    for number, line in enumerate(lines[first - 1 :][: count or None], first):
-        if len(line) > MAX_RESULT:
-            line = f"{line[:MAX_RESULT]} [The line is cut. Use grep or a command for the rest.]"
-        line = f"{number}\t{line}" if numbered else line
-        if (room := room - len(line) - 1) < 0 and shown:
-            break
-        shown.append(line)
-    if not shown:
-        return f"[The file has {len(lines)} lines.]"
-    if (following := first + len(shown)) <= len(lines):
-        shown.append(f"[{len(lines)} lines in all. Read on with {parameter}={following}.]")
-    return "\n".join(shown)
