@@ -215,7 +215,7 @@ def test_no_planted_secret_reaches_a_log_a_trace_the_store_a_client_or_a_model(p
 
 def test_the_contexts_of_many_runs_leave_no_trace_in_the_database_or_its_log(project, provider):
     daemon = project.write(agent()).serve()
-    link, count = daemon.connect(), 600
+    link, count = daemon.connect(), 1500
     for id in range(count):
         context = {"token": f"planted-{id}-" * (1 + id % 40)}
         link.send(id, "agents.run", agent="main", input="Hi", run_id=str(id), context=context)

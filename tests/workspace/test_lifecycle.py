@@ -173,7 +173,7 @@ async def test_failed_rows_are_bounded_hold_no_secret_and_go_when_the_config_cha
             with pytest.raises(MastradError, match="bad key"):
                 await cloud.size(str(user))
         assert [row["state"] for row in rows(app)] == ["failed"] * MAX_FAILED
-        assert all(row["error"].endswith("bad key [CLOUD]") for row in rows(app))
+        assert {row["error"].rpartition(": ")[2] for row in rows(app)} == {"bad key [apiKey]"}
         await app.call("editor.workspaces.update", id="w", sandbox=source())
         assert not rows(app)
         await cloud.size("0")

@@ -17,6 +17,7 @@ from typing import Any, cast
 import attrs
 import trio
 
+from mastrad.core.convert import pack
 from mastrad.core.errors import MastradError, describe
 from mastrad.store.connection import RESTORE, Owners, connect, open_writer, truncate_log
 from mastrad.store.schema import MIGRATIONS
@@ -30,6 +31,7 @@ RETRY_AFTER = 0.1
 PAUSE = 0.02
 REQUEST_TIMEOUT = 20.0  # how long a client's request waits for a fault to pass
 WIPE_WITHIN = 1.0  # each wipe costs a checkpoint, so many runs share one
+PAGE_SIZE = 4096
 READERS = 4  # each keeps its descriptors and its cache
 LARGE = 2**18  # bytes; a unit of this size may be the only one that has no room
 
@@ -285,6 +287,15 @@ class Database:
         if code in _DAMAGE:
             self.fatal = self.fatal or error
         return self.fatal or error
+
+
+def pack_erasable(body: dict[str, Any]) -> bytes:
+    """Packs a map, so that a run's `context` in it leaves no trace once the row is changed.
+
+    When SQLite moves a row between pages it can leave a copy, even with `secure_delete`. It never
+    moves what overflows a page, so the padding puts the context there. Readers ignore it.
+    """
+    return pack({"padding": bytes(PAGE_SIZE), **body} if body.get("context") else body)
 
 
 def size_of(values: Mapping[str, Any]) -> int:

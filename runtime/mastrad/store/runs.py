@@ -9,13 +9,13 @@ from typing import Any
 
 import attrs
 
-from mastrad.core.convert import JsonObject, converter, load, pack, unpack
+from mastrad.core.convert import JsonObject, converter, load, unpack
 from mastrad.core.errors import MastradError
 from mastrad.core.messages import Message
 from mastrad.core.options import RunOptions
 from mastrad.core.results import Cost, RunResult, Status
 from mastrad.store.connection import Owners
-from mastrad.store.database import Database
+from mastrad.store.database import Database, pack_erasable
 from mastrad.store.journal import Claim, StoredEntry, entry_row, insert_entries, read_entries
 from mastrad.store.paging import ALL, Page, select_page, where
 
@@ -122,7 +122,7 @@ class RunStore:
         """
         row = {key: getattr(run, key) for key in _NEW_RUN}
         row.update(owner=self._owners.own, turn=None, at=time.time())
-        row["request"] = pack(converter.unstructure(run.request))
+        row["request"] = pack_erasable(converter.unstructure(run.request))
         claim = functools.partial(Claim, self._database, run.run_id, self._owners.own, 1)
         if fresh and not (run.thread or run.detached or self._database.last_error):
             made = claim(0, lambda connection: connection.execute(_INSERT, row))

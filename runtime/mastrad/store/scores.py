@@ -6,9 +6,9 @@ from typing import Any
 
 import attrs
 
-from mastrad.core.convert import pack, unpack
+from mastrad.core.convert import unpack
 from mastrad.store.connection import Owners
-from mastrad.store.database import Database, Unit
+from mastrad.store.database import Database, Unit, pack_erasable
 from mastrad.store.journal import Claim
 from mastrad.store.paging import Page, select_page, where
 
@@ -48,7 +48,7 @@ class ScoreStore:
     def add_pending(self, claim: Claim, pending: PendingScore) -> None:
         sql = """INSERT INTO pending_scores VALUES
             (:run_id, :job, :scorer, :address, :body, :tries, :owner) ON CONFLICT DO NOTHING"""
-        values = attrs.asdict(pending, recurse=False) | {"body": pack(pending.body)}
+        values = attrs.asdict(pending, recurse=False) | {"body": pack_erasable(pending.body)}
         claim.execute(sql, **values, owner=self._owners.own)
 
     async def adopt(self, addresses: set[str], limit: int) -> list[PendingScore]:
