@@ -57,6 +57,8 @@ LOCAL_SANDBOX = SandboxProvider(
         network={"type": "boolean", "default": False},
         env=ENV_SCHEMA,
         max_processes={"type": "integer", "minimum": 1, "default": 256},
+        max_memory_mb={"type": "integer", "minimum": 1, "maximum": 2**40, "default": 2048},
+        max_disk_mb={"type": "integer", "minimum": 1, "maximum": 2**40, "default": 5120},
     ),
     create_sandbox=_lazy("local.sandbox:LocalSandbox.start"),
 )

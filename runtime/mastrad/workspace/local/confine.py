@@ -1,10 +1,14 @@
-"""Confines a worker, and so its commands. Like the exec server, it imports very little."""
+"""Confines a worker, and so its commands, and makes the other system calls that `os` lacks."""
 
 import _thread
 import ctypes
 import errno
 import os
+import resource
 import struct
+import time
+
+from .quota import FASTEST, Disk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,7 +19,9 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER, _SET_NO_NEW_PRIVS = 4, 36, 38
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _EXECUTE, _WRITE, _READ, _LIST, _TRUNCATE, _EVERYTHING = 1, 2, 4, 8, 1 << 14, (1 << 15) - 1
+_MAKE_ANYTHING = 0x7F << 6
 _NEW_LISTENER, _RECEIVE, _RESPOND = 8, 0xC0502100, 0xC0182101
+_CONTINUE, _KCMP_VM, _IPC_RMID = 1, 1, 0
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW = -100, 0x100
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 
@@ -25,23 +31,56 @@ def adopt_orphans() -> None:
     _call("prctl", _SET_DUMPABLE, 0, 0, 0, 0)  # so that no command can look inside this process
 
 
-def apply(policy: Any) -> None:
+def share_memory(kcmp: int, pid: int, other: int) -> bool:
+    """Returns whether two processes have one address space. `kcmp` is that call's number."""
+    try:
+        return not _call("syscall", kcmp, pid, other, _KCMP_VM, 0, 0)
+    except OSError:
+        return False
+
+
+def memfd_device() -> int:
+    with open(_call("memfd_create", b"probe", 0), "rb") as probe:  # some builds of `os` lack it
+        return os.fstat(probe.fileno()).st_dev
+
+
+def remove_ipc(kind: str, id: int) -> None:
+    _call(f"{kind}ctl", id, _IPC_RMID, _IPC_RMID, None)  # `semctl` takes the command third
+
+
+def apply(policy: Any) -> list[int]:
+    """Confines this thread. Returns a list, which gains the size of each refused allocation."""
+    refused: list[int] = []
     if not (program := policy["filter"]):
-        return
+        return refused
     _call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
     _call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     code = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    if not policy["landlock_abi"]:
-        _call("syscall", policy["calls"]["seccomp"], 1, 0, header)
-        return
     # Both restrictions bind one thread and its children, so a thread that starts now is free.
     listeners: list[int] = []
     (waiting := _thread.allocate_lock()).acquire()
-    _thread.start_new_thread(_broker, (waiting, listeners, policy))
-    _landlock(policy)
-    listeners.append(_call("syscall", policy["calls"]["seccomp"], 1, _NEW_LISTENER, header))
-    waiting.release()
+    _thread.start_new_thread(_broker, (waiting, listeners, policy, refused))
+    if policy["landlock_abi"]:
+        _landlock(policy)
+    try:
+        listeners.append(_call("syscall", policy["calls"]["seccomp"], 1, _NEW_LISTENER, header))
+        waiting.release()
+    except OSError:  # a container may have the only listener. bubblewrap then loses `fallocate`
+        if policy["landlock_abi"]:
+            raise
+        _call("syscall", policy["calls"]["seccomp"], 1, 0, header)
+    return refused
+
+
+def forbid_new_files() -> None:
+    """Does so for good, where the kernel has Landlock."""
+    try:
+        ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _MAKE_ANYTHING), 8, 0)
+    except OSError:
+        return
+    _call("syscall", _RESTRICT_SELF, ruleset, 0)
+    os.close(ruleset)
 
 
 def _landlock(policy: Any) -> None:
@@ -61,8 +100,10 @@ def _landlock(policy: Any) -> None:
     os.close(ruleset)
 
 
-def _broker(waiting: _thread.LockType, listeners: list[int], policy: Any) -> None:
-    """Handles the calls that change a file's mode or times, which Landlock does not restrict."""
+def _broker(
+    waiting: _thread.LockType, listeners: list[int], policy: Any, refused: list[int]
+) -> None:
+    """Handles `fallocate`, and the changes to modes and times, which Landlock does not restrict."""
     waiting.acquire()
     names = {number: name for name, number in policy["calls"].items()}
     while True:
@@ -70,12 +111,28 @@ def _broker(waiting: _thread.LockType, listeners: list[int], policy: Any) -> Non
         if _libc.ioctl(listeners[0], ctypes.c_ulong(_RECEIVE), notice):
             continue  # the caller was killed first
         id, pid, _, number, _, _, *arguments = struct.unpack("QIIiIQ6Q", notice.raw)
+        failure = flags = 0
         try:
-            _change(names[number], pid, arguments, policy["writable"])
-            failure = 0
+            if names[number] == "fallocate":
+                _admit(arguments[3], policy, refused)
+                flags = _CONTINUE
+            else:
+                _change(names[number], pid, arguments, policy["writable"])
         except (OSError, ValueError, OverflowError) as error:
             failure = getattr(error, "errno", None) or errno.EINVAL
-        _libc.ioctl(listeners[0], ctypes.c_ulong(_RESPOND), struct.pack("QqiI", id, 0, -failure, 0))
+        response = struct.pack("QqiI", id, 0, -failure, flags)
+        _libc.ioctl(listeners[0], ctypes.c_ulong(_RESPOND), response)
+
+
+def _admit(size: int, policy: Any, refused: list[int]) -> None:
+    """Slows `fallocate` to the speed of writing, since it could fill a disk between two checks."""
+    limit, _, disks = policy["quota"]
+    if size <= limit:
+        time.sleep(size / FASTEST)
+    largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]  # which "keep size" would evade
+    if size > min(largest_file, *(Disk(path).room // 2 for path in disks)):
+        refused.append(size)
+        raise OSError(errno.EDQUOT, "over the quota")
 
 
 def _change(call: str, pid: int, arguments: list[int], writable: list[str]) -> None:

@@ -4,6 +4,7 @@ The server runs no command itself. For each socket that the daemon sends it, it 
 which confines itself and then runs one command at a time. Whatever a command starts stays under
 its worker, so to end all of it the worker exits, and the server kills the orphans. The server
 closes the worker's socket only after that. When the daemon's socket closes, it kills everything.
+The server also checks the limits, from when a worker says that its command has outlasted a tick.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -13,17 +14,18 @@ import os
 import resource
 import select
 import sys
+import time
+
+from . import confine
+from .memory import SharedMemory
+from .processes import NICE, children, send_signal
+from .quota import SMALL_FILE
+from .watcher import Watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from mastrad.workspace.local import confine
-else:
-    import confine
-
-TICK = 0.05  # how often a running command's processes are counted
-OOM_SCORE = "/proc/self/oom_score_adj"
 LINUX = sys.platform == "linux"
 SIGNALS = (_signal.SIGPIPE, _signal.SIGXFSZ)  # which Python ignores, and commands must not
 
@@ -50,26 +52,6 @@ def watch_children() -> int:
     return wakeup
 
 
-def children(pid: int) -> list[int]:
-    found: list[int] = []
-    try:
-        for task in os.listdir(f"/proc/{pid}/task"):
-            with open(f"/proc/{pid}/task/{task}/children", "rb") as file:
-                found += map(int, file.read().split())
-    except OSError:  # it has ended, or this is not Linux
-        pass
-    return found
-
-
-def count_descendants(pid: int, limit: int) -> int:
-    tree = children(pid)
-    for member in tree:
-        if len(tree) > limit:
-            break
-        tree += children(member)
-    return len(tree)
-
-
 def kill_children(keep: Any) -> None:
     while pids := [pid for pid in children(os.getpid()) if pid not in keep]:
         for pid in pids:
@@ -87,15 +69,21 @@ def send_line(sock: _socket.socket, line: bytes) -> None:
         pass
 
 
-def run_worker(sock: _socket.socket, policy: Any, tick: int) -> None:
+def run_worker(sock: _socket.socket, policy: Any, alert: int) -> None:
+    """Runs commands, and reports each with `exit`, or with `last` if the server must clean up."""
     wakeup = watch_children()
-    if os.access(OOM_SCORE, os.W_OK):
-        with open(OOM_SCORE, "w") as file:
-            file.write("1000")  # when memory runs out, the kernel kills a command, not the daemon
-    confine.apply(policy)
+    os.nice(NICE)  # which lowers the priority of disk access too
+    shared = SharedMemory() if policy["own_ipc"] else None
+    refused = confine.apply(policy)
     while (message := receive(sock))[0]:
-        (command, cwd, env), (out, err) = message
+        (command, cwd, env, largest_file, tick), (out, err) = message
+        is_full = largest_file <= SMALL_FILE
+        if shared:
+            shared.hold()
         try:
+            limit_file_size(largest_file, for_good=is_full)
+            if not largest_file and policy["filter"]:
+                confine.forbid_new_files()
             os.chdir(cwd)
             actions = [(os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2)]
             argv = ["sh", "-c", "--", command]
@@ -108,72 +96,136 @@ def run_worker(sock: _socket.socket, policy: Any, tick: int) -> None:
             return
         os.close(out)
         os.close(err)
-        if not wait_for_command(pid, sock, wakeup, tick):
+        # Most commands end within a tick, and the server never hears of them.
+        if watched := (code := wait_for_command(pid, sock, wakeup, tick)) is None:
+            os.write(alert, b"%7d " % os.getpid())
+            code = wait_for_command(pid, sock, wakeup, None)
+        last = watched or is_full or bool(refused) or not LINUX or has_children()
+        limit = b"file" if refused else b""
+        if shared:
+            shared.release()
+            last = last or shared.size() > 0
+            limit = b"memory" if last and shared.is_full() else limit
+        if code is not None:
+            send_line(sock, b"%s %d %s\n" % (b"last" if last else b"exit", code, limit))
+        if last:
             if not LINUX:  # where the server cannot adopt orphans
-                os.killpg(pid, _signal.SIGKILL)
+                send_signal(-pid, _signal.SIGKILL)
             return
 
 
-def wait_for_command(pid: int, sock: _socket.socket, wakeup: int, tick: int) -> bool:
-    """Waits for the command, and returns whether the worker can run another."""
-    code = None
-    while code is None:
-        ready, _, _ = select.select([sock.fileno(), wakeup], [], [], TICK)
-        if sock.fileno() in ready:
-            return False
-        if ready:
-            os.read(wakeup, 4096)
-        else:
-            os.write(tick, b".")
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == pid:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                else:  # orphans that end all the time must not put off the count
-                    os.write(tick, b".")
-            clean = False
-        except ChildProcessError:
-            clean = LINUX
-    send_line(sock, b"%s %d\n" % (b"exit" if clean else b"last", code if code >= 0 else 128 - code))
-    return clean
+def limit_file_size(size: int, *, for_good: bool) -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    size = size if hard == resource.RLIM_INFINITY else min(size, hard)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, size if for_good else hard))
+
+
+def wait_for_command(
+    pid: int, sock: _socket.socket, wakeup: int, timeout: float | None
+) -> int | None:
+    """Returns its exit code, or `None` at the timeout or once the daemon has given up on it."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    while (left := time_until(deadline)) != 0:
+        if select.select([sock.fileno(), wakeup], [], [], left)[0] != [wakeup]:
+            break
+        os.read(wakeup, 4096)
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == pid:
+                code = os.waitstatus_to_exitcode(ended[1])
+                return code if code >= 0 else 128 - code
+    return None
+
+
+def time_until(deadline: float | None) -> float | None:
+    return None if deadline is None else max(0, deadline - time.monotonic())
+
+
+def has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def serve(control: _socket.socket, policy: Any) -> None:
     workers: dict[int, _socket.socket] = {}
+    oom_score = OomScore()
     wakeup = watch_children()
-    ticks, tick = os.pipe()
+    alerts, alert = os.pipe()
+    shared = SharedMemory() if policy["own_ipc"] else None
+    watcher = Watcher(policy, workers, shared) if LINUX else None
+
+    def start_worker(sock: _socket.socket) -> None:
+        if pid := oom_score.fork():
+            workers[pid] = sock
+            return
+        try:
+            os.setsid()
+            for each in (control, *workers.values()):
+                each.close()
+            if shared:
+                shared.close()
+            for fd in (wakeup, alerts, *policy["private_fds"]):
+                os.close(fd)
+            run_worker(sock, policy, alert)
+        except OSError as error:
+            send_line(sock, f"fail {error}\n".encode())
+        finally:
+            os._exit(0)
+
+    def report(worker: int, limit: str) -> None:
+        send_line(workers[worker], f"killed 137 {limit}\n".encode())
+
+    def clean_up() -> list[_socket.socket]:
+        """Ends what the workers that have ended left behind, and returns their sockets."""
+        ended = [workers.pop(pid) for pid in list(workers) if has_ended(pid)]
+        kill_children(workers)
+        if ended and shared:
+            shared.clear_if_unused()
+        return ended
+
     control.send(b"ready\n")
     while True:
-        ready, _, _ = select.select([control.fileno(), wakeup, ticks], [], [])
+        timeout = time_until(watcher.due) if watcher else None
+        ready, _, _ = select.select([control.fileno(), wakeup, alerts], [], [], timeout)
         if control.fileno() in ready:
             if not (fds := receive(control)[1]):
                 return
-            sock = _socket.socket(fileno=fds[0])
-            if not (pid := os.fork()):
-                try:
-                    os.setsid()
-                    for each in (control, *workers.values()):
-                        each.close()
-                    for fd in (wakeup, ticks):
-                        os.close(fd)
-                    run_worker(sock, policy, tick)
-                except OSError as error:
-                    send_line(sock, f"fail {error}\n".encode())
-                finally:
-                    os._exit(0)
-            workers[pid] = sock
-        if ticks in ready:
-            os.read(ticks, 4096)
-            for pid, sock in workers.items():
-                if count_descendants(pid, policy["max_processes"]) > policy["max_processes"]:
-                    send_line(sock, b"too-many 137\n")
-                    os.kill(pid, _signal.SIGKILL)
+            start_worker(_socket.socket(fileno=fds[0]))
         if wakeup in ready:
             os.read(wakeup, 4096)
-            ended = [workers.pop(pid) for pid in list(workers) if has_ended(pid)]
-            kill_children(workers)
-            for sock in ended:
-                sock.close()
+        slow = os.read(alerts, 4096).split() if alerts in ready else []
+        if not watcher:
+            ended = clean_up()
+        else:
+            with watcher:
+                if (ended := clean_up()) or slow:
+                    watcher.watch(map(int, slow))
+                if time_until(watcher.due) == 0:
+                    watcher.check(report)
+        for sock in ended:
+            sock.close()
+
+
+class OomScore:
+    """Makes workers, and so commands, the first that the kernel kills when memory runs out."""
+
+    def __init__(self) -> None:
+        # Opened now, since a process that cannot be inspected cannot open its own, unless as root.
+        path = "/proc/self/oom_score_adj"
+        self._fd = os.open(path, os.O_RDWR) if os.access(path, os.W_OK) else None
+
+    def fork(self) -> int:
+        if self._fd is None:
+            return os.fork()
+        own = os.pread(self._fd, 16, 0)
+        os.write(self._fd, b"1000")
+        if pid := os.fork():
+            os.write(self._fd, own)
+        else:
+            os.close(self._fd)
+        return pid
 
 
 def has_ended(worker: int) -> bool:
@@ -189,6 +241,9 @@ def main() -> None:
     os.set_inheritable(control.fileno(), False)
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # as pid 1, it then ignores the signal
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if LINUX:  # so that no command can raise its priority again
+        resource.setrlimit(resource.RLIMIT_NICE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_RTPRIO, (0, 0))
     try:
         serve(control, receive(control)[0])
     finally:

@@ -6,8 +6,8 @@ so a command that swaps a folder for a link finds no gap between the check and t
 
 import contextlib
 import errno
+import math
 import os
-import shutil
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
@@ -16,37 +16,43 @@ from typing import Self
 import attrs
 import trio
 
+from mastrad.actors.fair import FairLimiter
 from mastrad.core.errors import MastradError
+from mastrad.workspace.local import tree
 from mastrad.workspace.local.folders import make_private
-from mastrad.workspace.local.isolation import readable
+from mastrad.workspace.local.isolation import MOUNT_POINT, readable
+from mastrad.workspace.local.quota import Quota
+from mastrad.workspace.local.records import open_quota
 from mastrad.workspace.providers import Config, Entry, os_error
 
 MAX_LINKS = 40
+THREADS = 16
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_threads = trio.lowlevel.RunVar[tuple[FairLimiter, trio.CapacityLimiter] | None]("files", None)
+
+
+async def run_in_thread[T](owner: str, work: Callable[[], T]) -> T:
+    """Runs `work` on one of the threads that end users share for their files."""
+    if not (limiters := _threads.get()):
+        _threads.set(limiters := (FairLimiter(THREADS), trio.CapacityLimiter(THREADS)))
+    async with limiters[0].hold(owner):
+        return await trio.to_thread.run_sync(work, limiter=limiters[1])
 
 
 @attrs.frozen
 class LocalFilesystem:
     root: Path
+    owner: str
+    quota: Quota
     mount_point: str = ""
     """Where commands see the root, if that is elsewhere. Their absolute links start with it."""
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        if config.temporary or "base_path" not in config:
-            return cls(make_private(config.folder / "files").resolve())
-        base = (config.private[0] / Path(config["base_path"]).expanduser()).resolve()
-        root, state = (path.resolve() for path in config.private)
-        if root.is_relative_to(base) or state.is_relative_to(base) or base.is_relative_to(state):
-            message = f"{base} holds the project's keys or state. Choose another `base_path`."
-            raise MastradError("invalid_config", message)
-        if not config.read_only and any(map(base.is_relative_to, readable(config.private))):
-            message = f"every sandbox can read {base}, which is among the system's programs."
-            raise MastradError("invalid_config", f"{message} Choose another `base_path`.")
-        if config.read_only and not base.is_dir():
-            raise MastradError("invalid_config", f"{base} is not a folder. Correct `base_path`.")
-        return cls(make_private(base / config.tenant))
+        """Makes the folder if need be. It blocks, so call it in a thread."""
+        root = _make_root(config)
+        mount_point = MOUNT_POINT if config.get("isolation") in ("auto", "bwrap") else ""
+        return cls(root, config.owner, open_quota(config, root), mount_point)
 
     async def read(self, path: str, limit: int) -> bytes:
         def read(folder: int, name: str) -> bytes:
@@ -62,9 +68,15 @@ class LocalFilesystem:
 
     async def write(self, path: str, data: bytes, executable: bool = False) -> None:
         def write(folder: int, name: str) -> None:
-            mode = 0o755 if executable else 0o644
+            mode, old_size = 0o755 if executable else 0o644, 0
             with contextlib.suppress(FileNotFoundError):
-                _require_file(mode := os.lstat(name, dir_fd=folder).st_mode)
+                old = os.lstat(name, dir_fd=folder)
+                _require_file(mode := old.st_mode)
+                old_size = tree.size_of(old) if old.st_nlink == 1 else tree.BLOCK
+            size = (math.ceil(len(data) / tree.BLOCK) or 1) * tree.BLOCK
+            (self.quota.require if size > old_size else self.quota.add)(
+                size - old_size, 0 if old_size else 1
+            )
             temporary = f".mastra-{os.urandom(6).hex()}"
             fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
             try:
@@ -85,7 +97,7 @@ class LocalFilesystem:
 
     async def list(self, path: str) -> Sequence[Entry]:
         def scan(folder: int, name: str) -> Sequence[Entry]:
-            fd, entries = os.open(name, _FOLDER, dir_fd=folder), []
+            fd, entries = os.open(name, tree.FOLDER, dir_fd=folder), []
             try:
                 for each in os.listdir(fd):
                     with contextlib.suppress(FileNotFoundError):
@@ -101,51 +113,77 @@ class LocalFilesystem:
 
     async def delete(self, path: str, recursive: bool) -> None:
         def delete(folder: int, name: str) -> None:
-            if _entry(folder, name).type != "directory":
-                os.unlink(name, dir_fd=folder)
-            else:
-                (shutil.rmtree if recursive else os.rmdir)(name, dir_fd=folder)
+            if not recursive and _entry(folder, name).type == "directory":
+                os.rmdir(name, dir_fd=folder)
+                self.quota.add(-tree.BLOCK, -1)
+                return
+            size = files = 0
+            try:
+                with contextlib.closing(tree.remove(".", name, folder)) as steps:
+                    for freed in steps:
+                        size, files = size + freed, files + 1
+                        trio.from_thread.check_cancelled()
+            finally:
+                self.quota.add(-size, -files)
 
         await self._at(path, delete, follow=False)
 
     async def _at[T](
         self, path: str, work: Callable[[int, str], T], create: bool = False, follow: bool = True
     ) -> T:
-        return await trio.to_thread.run_sync(self._walk, path, work, create, follow)
+        return await run_in_thread(self.owner, lambda: self._walk(path, work, create, follow))
 
     def _walk[T](self, path: str, work: Callable[[int, str], T], create: bool, follow: bool) -> T:
         """Calls `work` with the open folder that holds the path's last name, and that name."""
-        folders, names, links = [os.open(self.root, _FOLDER)], path.split("/")[::-1], 0
-        try:
+        names, links, missing = path.split("/")[::-1], 0, 0
+        with tree.Cursor(self.root) as cursor:
             while True:
+                trio.from_thread.check_cancelled()
                 name = names.pop() or "."
                 if name == "..":
-                    if len(folders) == 1:
+                    if not cursor.depth:
                         raise _outside()
-                    os.close(folders.pop())
+                    cursor.up()
                     names.append(".")
-                elif (names or follow) and (target := _link_target(folders[-1], name)):
+                elif (names or follow) and (target := _link_target(cursor.fd, name)):
                     if (links := links + 1) > MAX_LINKS:
                         raise os_error(errno.ELOOP)
                     if target.startswith("/"):
-                        target = "../" * (len(folders) - 1) + self._from_root(target)
+                        target = "../" * cursor.depth + self._from_root(target)
                     names += target.split("/")[::-1]
                 elif not names:
-                    return work(folders[-1], name)
+                    return work(cursor.fd, name)
                 elif name != ".":
-                    if create:
+                    if create and not os.access(name, os.F_OK, dir_fd=cursor.fd):
+                        if not missing:  # all at once, so that a refusal leaves none behind
+                            missing = len(names)
+                            self.quota.require(missing * tree.BLOCK, missing)
+                        missing -= 1
                         with contextlib.suppress(FileExistsError):
-                            os.mkdir(name, dir_fd=folders[-1])
-                    folders.append(os.open(name, _FOLDER, dir_fd=folders[-1]))
-        finally:
-            for folder in folders:
-                os.close(folder)
+                            os.mkdir(name, dir_fd=cursor.fd)
+                    cursor.down(name)
 
     def _from_root(self, target: str) -> str:
         for root in filter(None, (self.mount_point, str(self.root))):
             with contextlib.suppress(ValueError):
                 return str(PurePosixPath(target).relative_to(root))
         raise _outside()
+
+
+def _make_root(config: Config) -> Path:
+    if config.temporary or "base_path" not in config:
+        return make_private(config.folder / "files").resolve()
+    base = (config.private[0] / Path(config["base_path"]).expanduser()).resolve()
+    root, state = (path.resolve() for path in config.private)
+    if root.is_relative_to(base) or state.is_relative_to(base) or base.is_relative_to(state):
+        message = f"{base} holds the project's keys or state. Choose another `base_path`."
+        raise MastradError("invalid_config", message)
+    if not config.read_only and any(map(base.is_relative_to, readable(config.private))):
+        message = f"every sandbox can read {base}, which is among the system's programs."
+        raise MastradError("invalid_config", f"{message} Choose another `base_path`.")
+    if config.read_only and not base.is_dir():
+        raise MastradError("invalid_config", f"{base} is not a folder. Correct `base_path`.")
+    return make_private(base / config.tenant)
 
 
 def _outside() -> OSError:

@@ -46,7 +46,8 @@ _TABLE = """
     mq_open 240 180   mq_unlink 241 181   setpriority 141 140   ioprio_set 251 30
     sched_setparam 142 118   sched_setscheduler 144 119   sched_setaffinity 203 122
     sched_setattr 314 274   kill 62 129   tkill 200 130   tgkill 234 131   rt_sigqueueinfo 129 138
-    rt_tgsigqueueinfo 297 240   pidfd_send_signal 424 424
+    rt_tgsigqueueinfo 297 240   pidfd_send_signal 424 424   fallocate 285 47   prctl 157 167
+    kcmp 312 272
 """
 _NEWEST = 452  # a later call may change a file in a way that we have not heard of
 
@@ -61,6 +62,8 @@ _ONLY_SELF = "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sche
 _SIGNALS = "tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal"
 _BROKERED = "chmod fchmod fchmodat fchmodat2 utimensat"
 _FILE_FLAG_IOCTLS = (0x40086602, 0x401C5820, 0x40087602, 0x40806685)
+_PREALLOCATE_IOCTLS = (0x40305828, 0x4030582A, 0x40305839)  # `fallocate` by other names
+_PUNCH_HOLE, _SET_DUMPABLE = 2, 4
 _OWNER_IOCTLS, _OWNER_FCNTLS = (0x8901, 0x8902), (8, 15)  # they aim SIGIO at any process
 
 _LOAD, _AND, _IF_EQUAL, _IF_ABOVE, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
@@ -82,7 +85,9 @@ async def works(isolation: str) -> bool:
     if isolation == "landlock":
         return landlock_abi() >= OLDEST_LANDLOCK
     if "bwrap" not in _probed:  # it is often installed where namespaces are forbidden
-        _probed["bwrap"] = await trio.to_thread.run_sync(_try_bwrap)
+        sized = await trio.to_thread.run_sync(_try_bwrap, "--size", "4096", "--tmpfs", "/dev")
+        # Before version 0.7 it cannot size a tmpfs, and only the watcher limits /dev/shm.
+        _probed.update(size=sized, bwrap=sized or await trio.to_thread.run_sync(_try_bwrap))
     return _probed["bwrap"]
 
 
@@ -109,9 +114,11 @@ def readable(private: Sequence[Path]) -> list[Path]:
     return [part for path in paths if path.exists() for part in around(path)]
 
 
-def bwrap(visible: Sequence[Path], *, network: bool) -> list[str]:
+def bwrap(visible: Sequence[Path], *, network: bool, shm_size: int) -> list[str]:
     command = [shutil.which("bwrap") or "bwrap", *_UNSHARE]
     command += ["--share-net"] * network + ["--proc", "/proc", "--dev", "/dev"]
+    command += ["--size", str(shm_size)] * _probed["size"] + ["--tmpfs", "/dev/shm"]
+    command += ["--remount-ro", "/dev"]  # it is in memory too
     return command + [word for path in visible for word in ("--ro-bind", str(path), str(path))]
 
 
@@ -121,9 +128,9 @@ def _is_supported() -> bool:
     return sys.platform == "linux" and platform.machine() in ARCHITECTURES and children.exists()
 
 
-def _try_bwrap() -> bool:
+def _try_bwrap(*options: str) -> bool:
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        command = ["bwrap", *_UNSHARE, "--ro-bind", "/", "/", "--proc", "/proc"]
+        command = ["bwrap", *_UNSHARE, "--ro-bind", "/", "/", "--proc", "/proc", *options]
         subprocess.run([*command, "true"], capture_output=True, timeout=10, check=True)
         return True
     return False
@@ -138,6 +145,10 @@ def syscall_numbers() -> dict[str, int]:
 def seccomp_filter(*, network: bool, abi: int) -> bytes:
     """Compiles the rules for system calls to BPF. `abi` is Landlock's, or 0 under bubblewrap."""
     rules = dict.fromkeys(_NEVER.split(), _op(_RETURN, _DENY))
+    rules["fallocate"] = _by_argument(1, (_PUNCH_HOLE,), _ALLOW, _NOTIFY, mask=_PUNCH_HOLE)
+    rules["ioctl"] = _by_argument(1, _PREALLOCATE_IOCTLS, _DENY, _ALLOW)
+    # It would hide a process's open files from the watcher, so it succeeds and does nothing.
+    rules["prctl"] = _by_argument(0, (_SET_DUMPABLE,), _ERRNO, _ALLOW)
     if abi or network:  # the machine's own Unix sockets are within reach
         families = (socket.AF_INET, socket.AF_INET6) if network else ()
         rules["socket"] = _by_argument(0, families, _ALLOW, _DENY)
@@ -150,7 +161,8 @@ def seccomp_filter(*, network: bool, abi: int) -> bytes:
         rules |= dict.fromkeys(_BROKERED.split(), _op(_RETURN, _NOTIFY))
         rules |= dict.fromkeys(_ONLY_SELF.split(), _by_argument(0, (0,), _ALLOW, _DENY))
         rules["setpriority"] = _op(_RETURN, _DENY)
-        rules["ioctl"] = _by_argument(1, _FILE_FLAG_IOCTLS + _OWNER_IOCTLS, _DENY, _ALLOW)
+        ioctls = _PREALLOCATE_IOCTLS + _FILE_FLAG_IOCTLS + _OWNER_IOCTLS
+        rules["ioctl"] = _by_argument(1, ioctls, _DENY, _ALLOW)
     if 0 < abi < SIGNAL_SCOPE_ABI:
         rules |= dict.fromkeys(_SIGNALS.split(), _op(_RETURN, _DENY))
         rules["kill"] = _by_argument(0, (0,), _ALLOW, _DENY)

@@ -3,6 +3,7 @@
 import contextlib
 import marshal
 import os
+import signal
 import socket
 import subprocess
 from collections.abc import Sequence
@@ -15,18 +16,23 @@ import trio
 from mastrad.core.errors import MastradError
 from mastrad.workspace.bundles import ReadOnlyMount
 from mastrad.workspace.local import isolation
-from mastrad.workspace.local.files import LocalFilesystem
-from mastrad.workspace.local.folders import make_private, make_temporary, remove_tree
+from mastrad.workspace.local.files import LocalFilesystem, run_in_thread
+from mastrad.workspace.local.folders import make_private, make_temporary, remove_temporary
+from mastrad.workspace.local.quota import MB, SMALL_FILE, Usage
+from mastrad.workspace.local.watcher import tick_for
 from mastrad.workspace.output import Capture, command_result
 from mastrad.workspace.providers import CommandResult, Config, EnvVars, OnOutput, SandboxGone
 
 SPARE_WORKERS = 4
 KILL_TIMEOUT = 3.0
 DRAIN_TIMEOUT = 0.5
+MEASURE_TIMEOUT = 0.5  # after a command, and at the close
+MEASURE_INTERVAL = 1.0  # at least, between two measurements that only the timer calls for
 
 _HERE = Path(__file__).resolve().parent
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-_BOOT = "import sys; sys.path.append(sys.argv[2]); import exec_server; exec_server.main()"
+_TOO_LARGE = ("File size limit exceeded", "File too large", "EFBIG")
+_BOOT = "import sys; sys.path.append(sys.argv[2]); from local.exec_server import main; main()"
 
 
 @attrs.define
@@ -36,6 +42,7 @@ class LocalSandbox:
     filesystem: LocalFilesystem
     working_directory: str
     skills_mount: ReadOnlyMount
+    _config: Config = attrs.field(repr=False)
     _env: EnvVars = attrs.field(repr=False)
     _temporary: str
     _server: trio.Process
@@ -50,8 +57,8 @@ class LocalSandbox:
         elif kind != "none" and not await isolation.works(kind):
             message = f'{kind} does not work on this machine. Try isolation = "auto".'
             raise MastradError("isolation_unavailable", message)
-        files = LocalFilesystem.of(config)
-        root = str(files.root)
+        files = await run_in_thread(config.owner, lambda: LocalFilesystem.of(config))
+        root, quota, max_memory = str(files.root), files.quota, int(config["max_memory_mb"]) * MB
         temporary = await make_temporary(make_private(config.folder).resolve())
         skills = make_private(config.folder / "skills").resolve()
         mount = ReadOnlyMount(skills, "/skills" if kind == "bwrap" else str(skills))
@@ -59,42 +66,57 @@ class LocalSandbox:
         abi = isolation.landlock_abi() if kind == "landlock" else 0
         policy = {
             "max_processes": config["max_processes"],
+            "max_memory": max_memory,
+            "own_ipc": kind == "bwrap",
             "filter": kind != "none" and isolation.seccomp_filter(network=network, abi=abi),
-            "calls": kind != "none" and isolation.syscall_numbers(),
+            "calls": {} if kind == "none" else isolation.syscall_numbers(),
             "landlock_abi": abi,
             "scoped": abi >= isolation.SIGNAL_SCOPE_ABI,
             "readable": [*map(str, visible), root, str(skills)],
             "writable": [temporary] if config.read_only else [temporary, root],
         }
-        wrapper, home, tmp, code = [], root, temporary, str(_HERE)
+        wrapper, home, tmp, code = [], root, temporary, str(_HERE.parent)
+        record, private_fds = quota.path, []
         if kind == "bwrap":
             home, tmp, code = isolation.MOUNT_POINT, "/tmp", "/run/mastrad"
-            files = attrs.evolve(files, mount_point=home)
-            command = isolation.bwrap(visible, network=network)
+            with contextlib.suppress(OSError):  # no mount leads there, or commands would see it
+                private_fds.append(os.open(Path(record).parent, os.O_PATH))
+                record = f"/proc/self/fd/{private_fds[0]}/{Path(record).name}"
+            command = isolation.bwrap(visible, network=network, shm_size=max_memory)
             wrapper = [command[0], "--bind", temporary, tmp, *command[1:]]
             wrapper += ["--ro-bind" if config.read_only else "--bind", root, home]
             wrapper += ["--ro-bind", str(skills), mount.mount_point]
-            wrapper += ["--ro-bind", str(_HERE), code, "--remount-ro", "/", "--"]
+            wrapper += ["--ro-bind", str(_HERE), f"{code}/local", "--remount-ro", "/", "--"]
+        files = attrs.evolve(files, mount_point=home)
+        policy |= {
+            "quota": (quota.limit, record, [home, tmp][-len(quota.disks) :]),
+            "counted": [tmp] if config.read_only else [home, tmp],
+            "private_fds": private_fds,
+        }
         path = os.environ.get("PATH", os.defpath) if kind == "none" else _SYSTEM_PATH
         env = {"PATH": f"{path}:{isolation.PYTHON.parent}", "HOME": home, "TMPDIR": tmp}
         if kind == "landlock":  # git gives up if /etc/gitconfig exists and cannot be read
             env["GIT_CONFIG_NOSYSTEM"] = "1"
 
         control, theirs = socket.socketpair()
-        with theirs:
+        with theirs, contextlib.ExitStack() as stack:
+            for fd in private_fds:
+                stack.callback(os.close, fd)
             server = await trio.lowlevel.open_process(
                 [*wrapper, isolation.PYTHON, "-ISc", _BOOT, str(theirs.fileno()), code],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *private_fds],
                 env={"LANG": "C.UTF-8"},
                 cwd="/",
                 start_new_session=True,  # it must outlive a signal to our group, to clean up
             )
         env |= {"LANG": "C.UTF-8", **config["env"]}
         needs_approval = kind == "none" != config["isolation"]
-        sandbox = cls(kind, needs_approval, files, home, mount, env, temporary, server, control)
+        sandbox = cls(
+            kind, needs_approval, files, home, mount, config, env, temporary, server, control
+        )
         try:
             with contextlib.suppress(OSError):
                 _send(control, policy)
@@ -110,7 +132,11 @@ class LocalSandbox:
     async def execute(
         self, command: str, *, timeout: float, cwd: str | None, env: EnvVars, on_output: OnOutput
     ) -> CommandResult:
-        request = (command, f"{self.working_directory}/{cwd or ''}", {**self._env, **env})
+        deadline = trio.current_time() + timeout
+        before = after = await self._usage()
+        tick = tick_for(min(before.left, self._config["max_memory_mb"] * MB))
+        folder = f"{self.working_directory}/{cwd or ''}"
+        request = (command, folder, {**self._env, **env}, before.largest_file, tick)
         captures = Capture(on_output=on_output), Capture(on_output=on_output)
         with contextlib.ExitStack() as stack:
             pipes = [os.pipe(), os.pipe()]
@@ -124,14 +150,19 @@ class LocalSandbox:
             async with trio.open_nursery() as pumps:
                 for (reader, _), capture in zip(pipes, captures, strict=True):
                     pumps.start_soon(_pump, reader, capture)
-                outcome, detail = await self._wait(worker, timeout)
+                outcome, detail = await self._wait(worker, deadline)
                 pumps.cancel_scope.relative_deadline = DRAIN_TIMEOUT
-        if outcome == "too-many":
-            captures[1].add("\n[Killed: it had more processes than `max_processes` allows.]\n")
-        elif outcome in ("", "fail"):
+        if outcome in ("", "fail"):
             cause = detail or "the process that watched it was killed, so its effect is unknown."
             raise MastradError("sandbox_failed", cause)
-        code = None if outcome == "timeout" else int(detail)
+        status, _, limit = detail.partition(" ")
+        code = None if outcome == "timeout" else int(status)
+        with trio.move_on_after(MEASURE_TIMEOUT):
+            after = await self._usage(before)
+        if outcome == "killed":
+            captures[1].add(f"\n[Killed: {self._explain(limit)}]\n")
+        elif limit := _limit_met(limit, code, captures[1].text(), before, after):
+            captures[1].add(f"\n[A limit was met: {self._explain(limit)}]\n")
         return command_result(code, *(capture.text() for capture in captures))
 
     async def wait_until_gone(self) -> None:
@@ -146,8 +177,34 @@ class LocalSandbox:
             await self._server.wait()
             assert self._server.stderr
             await self._server.stderr.aclose()
-            await remove_tree(self._temporary)
         self._server.kill()
+        with trio.CancelScope(shield=True):
+            await remove_temporary(self._temporary)
+        # The record must not go on counting those files against the end user's other workspaces.
+        with contextlib.suppress(OSError), trio.move_on_after(MEASURE_TIMEOUT, shield=True):
+            await self._measure()
+
+    async def _usage(self, before: Usage | None = None) -> Usage:
+        """Returns the disk's usage, and measures it only if the estimate will not do."""
+        usage = self.filesystem.quota.estimate()
+        # A command's large change must be recorded now, for the end user's other workspaces.
+        changed = before and abs(usage.taken - before.taken) > max(before.size // 8, SMALL_FILE)
+        if usage.left <= 0 or changed or usage.record.is_due(MEASURE_INTERVAL):
+            return await self._measure()
+        return usage
+
+    async def _measure(self) -> Usage:
+        return await run_in_thread(self.filesystem.owner, self.filesystem.quota.measure)
+
+    def _explain(self, limit: str) -> str:
+        if limit == "processes":
+            cause = f"a command may have {self._config['max_processes']} processes"
+            return f"{cause}. Start fewer, or raise `max_processes` in the sandbox's config."
+        if limit == "memory":
+            size = self._config["max_memory_mb"]
+            cause = f"the sandbox's commands and /dev/shm may take {size} MB of memory"
+            return f"{cause}. Use less, or raise `max_memory_mb` in the sandbox's config."
+        return self.filesystem.quota.explain(limit)
 
     def _submit(self, request: object, outputs: Sequence[int]) -> socket.socket:
         if _is_closed(self._control):
@@ -165,11 +222,11 @@ class LocalSandbox:
         _send(worker, request, outputs)
         return worker
 
-    async def _wait(self, worker: socket.socket, timeout: float) -> tuple[str, str]:
+    async def _wait(self, worker: socket.socket, deadline: float) -> tuple[str, str]:
         """Returns how the command ended. By then, or on cancel, all its processes have too."""
         outcome, detail = "timeout", ""
         try:
-            with trio.move_on_after(timeout):
+            with trio.move_on_at(deadline):
                 outcome, _, detail = (await _read_line(worker)).partition(" ")
             return outcome, detail
         finally:
@@ -181,6 +238,18 @@ class LocalSandbox:
                         worker.shutdown(socket.SHUT_WR)
                     while await _read_line(worker):
                         pass
+
+
+def _limit_met(reported: str, code: int | None, stderr: str, before: Usage, after: Usage) -> str:
+    """Names the limit, if any, that refused something to a command which was not killed."""
+    if reported == "memory":
+        return reported
+    if after.left <= 0 and (code or stderr or after.size > before.size):
+        return after.nearest
+    # Past RLIMIT_FSIZE a process dies of a signal, or gets an error if it ignores that.
+    if reported or code == 128 + signal.SIGXFSZ or any(sign in stderr for sign in _TOO_LARGE):
+        return before.capacity_limit if before.left > 0 else before.nearest
+    return ""
 
 
 def _send(sock: socket.socket, message: object, fds: Sequence[int] = ()) -> None:

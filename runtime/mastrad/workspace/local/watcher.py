@@ -1,0 +1,133 @@
+"""Checks a sandbox's running commands against its limits, and kills those that are past one."""
+# ruff: noqa: PTH116
+
+import _signal  # type: ignore[import-not-found]
+import os
+import time
+
+from .memory import MemoryMeter, SharedMemory
+from .processes import Command, descendants, send_signal, stat_fields
+from .quota import FASTEST, MB, Quota, Usage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection, Iterable
+    from typing import Any
+
+SHORTEST_TICK, TICK = 0.005, 0.05
+
+
+def tick_for(left: int) -> float:
+    """Returns how long commands can go unchecked when that many bytes are left."""
+    return min(max(left / FASTEST, SHORTEST_TICK), TICK)
+
+
+class Watcher:
+    """As a context manager, it pauses the commands if the block takes longer than a tick.
+
+    So no command gains by making a check slow, with a million files or thousands of descriptors.
+    """
+
+    def __init__(self, policy: Any, workers: Collection[int], shared: SharedMemory | None) -> None:
+        self.due: float | None = None  # when to check next, unless no command is running
+        self._workers, self._max_processes = workers, policy["max_processes"]
+        self._memory = MemoryMeter(policy["max_memory"], shared, policy["calls"].get("kcmp"))
+        limit, record, disks = policy["quota"]
+        self._disk = DiskMeter(Quota(limit, record, disks, lambda: policy["counted"]))
+        self._tick = TICK
+        self._watched: set[int] = set()
+        self._paused: set[int] = set()
+        _signal.signal(_signal.SIGALRM, self._pause)
+
+    def __enter__(self) -> None:
+        _signal.setitimer(_signal.ITIMER_REAL, self._tick)
+
+    def __exit__(self, *_: object) -> None:
+        _signal.setitimer(_signal.ITIMER_REAL, 0)
+        while self._paused:
+            send_signal(self._paused.pop(), _signal.SIGCONT)
+
+    def watch(self, workers: Iterable[int]) -> None:
+        """Checks now, and then on each tick until those workers have ended."""
+        self._watched.update(workers)
+        self.due = time.monotonic()
+
+    def check(self, report: Callable[[int, str], None]) -> None:
+        """Kills each command that is past a limit, after reporting its worker and that limit."""
+        trees = self._trees()
+        stop = {w: "processes" for w, pids in trees.items() if len(pids) > self._max_processes}
+        commands = [Command(worker, pids) for worker, pids in trees.items() if worker not in stop]
+        self._disk.count_unlinked(commands)
+        if commands:
+            memory_left, largest = self._memory.check(commands)
+            usage, writers = self._disk.check(commands)
+            stop |= {command.worker: usage.nearest for command in writers}
+            if memory_left < 0:
+                stop[largest.worker] = "memory"
+            self._tick = tick_for(min(memory_left, usage.left))
+        else:
+            self._memory.reset()
+        for worker, limit in stop.items():
+            report(worker, limit)
+            for pid in worker, *trees[worker]:
+                send_signal(pid, _signal.SIGKILL)
+        for command in commands:
+            command.lower_priority()
+        self._watched.intersection_update(self._workers)
+        self.due = time.monotonic() + self._tick if self._watched else None
+
+    def _trees(self) -> dict[int, list[int]]:
+        limit = self._max_processes
+        return {worker: pids for worker in self._workers if (pids := descendants(worker, limit))}
+
+    def _pause(self, *_: object) -> None:
+        for pids in self._trees().values():
+            for pid in pids:
+                if stat_fields(pid)[0] != b"T":
+                    send_signal(pid, _signal.SIGSTOP)
+                    self._paused.add(pid)
+        _signal.setitimer(_signal.ITIMER_REAL, TICK)  # for commands that start meanwhile
+
+
+class DiskMeter:
+    def __init__(self, quota: Quota) -> None:
+        self._quota = quota
+        self._devices = {os.stat(path).st_dev for path in quota.disks}
+        self._unlinked = self._unlinked_before = 0
+        self._before: dict[int, Command] = {}  # by worker, at the last measurement
+        self._unexplained = False
+
+    def count_unlinked(self, commands: list[Command]) -> None:
+        files = {id: n for each in commands for id, n in each.unlinked(self._devices).items()}
+        if files or self._unlinked:
+            self._unlinked = sum(files.values())
+            self._quota.set_unlinked(self._unlinked)
+
+    def check(self, commands: list[Command]) -> tuple[Usage, list[Command]]:
+        """Returns the usage, and the commands that are taking it further past a limit."""
+        usage = self._quota.estimate()
+        before = {c: self._before.get(c.worker) or Command(c.worker, []) for c in commands}
+        active = [each for each in commands if each.activity != before[each].activity]
+        if not active or not (usage.left <= 0 or usage.record.is_due()):
+            return usage, []
+        old_size = usage.record.size + self._unlinked_before
+        usage = self._quota.measure()
+        self._before, self._unlinked_before = {c.worker: c for c in commands}, self._unlinked
+        growth = usage.size - old_size
+        written = {each: each.written_since(before[each], self._devices) for each in active}
+        if usage.above_reserve <= 0:  # by now, writes count even if their files cannot be found
+            growth = max([growth, *(size for size in written.values() if size > MB)])
+        was_unexplained, self._unexplained = self._unexplained, False
+        if usage.left >= 0 or growth <= 0:
+            return usage, []
+        most = max(written.values())
+        if most >= growth / 4:
+            return usage, [each for each in active if written[each] >= most / 8]
+        # Small files leave no trace of their writer. Nor does a command that has just ended, so
+        # another is blamed only if the growth goes on: the newest, as the rest ran without harm.
+        self._unexplained = True
+        return usage, [max(active, key=_started_at)] if was_unexplained else []
+
+
+def _started_at(command: Command) -> int:
+    return int(stat_fields(command.pids[0])[19])
