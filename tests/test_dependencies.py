@@ -29,13 +29,12 @@ def names(requirements):
 def imports(file):
     """The third-party distributions that a file imports, at its top or inside a function."""
     for node in ast.walk(ast.parse(file.read_text())):
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
             for module in (
                 [node.module] if hasattr(node, "module") else [a.name for a in node.names]
             ):
                 top = module.partition(".")[0]
-                is_sibling = file.parent.name == "local" and file.with_stem(top).exists()
-                if top not in (*sys.stdlib_module_names, "mastrad") and not is_sibling:
+                if top not in (*sys.stdlib_module_names, "mastrad"):
                     known = (name for key, name in DISTRIBUTIONS.items() if module.startswith(key))
                     yield next(known, top.replace("_", "-"))
 

@@ -181,7 +181,7 @@ FILLERS = {
     "unreadable": "mkdir d; exec 3>d/a 4>d/b; chmod 0 d; head -c 6M /dev/zero >&3; yes >&4",
     "fallocate": "fallocate -l 11M f",
     "fallocate past the end": ": >f; fallocate --keep-size -l 11M f",
-    "fallocate often": "for n in $(seq 100); do fallocate -l 4M f$n; done; sleep 600",
+    "fallocate often": "n=0; while fallocate -l 4M f$((n += 1)); do :; done; false",
     "unlinked": python(
         "import tempfile",
         "files = [tempfile.TemporaryFile() for _ in range(3)]",
