@@ -12,13 +12,13 @@ import pytest
 import trio
 
 from mastrad.workspace.catalog import LOCAL_SANDBOX
-from mastrad.workspace.config import with_defaults
 from mastrad.workspace.local.files import LocalFilesystem
 from mastrad.workspace.local.folders import remove_tree
 from mastrad.workspace.local.sandbox import LocalSandbox
 from mastrad.workspace.providers import Config
 
 MB = 2**20
+DEFAULTS = {k: v.get("default") for k, v in LOCAL_SANDBOX.config_schema["properties"].items()}
 FOREVER = "import time; time.sleep(600)"
 
 
@@ -70,7 +70,7 @@ class Shell:
 @pytest.fixture
 async def start(isolation, tmp_path):
     async def started(state=tmp_path, name="a", owner="ann", **values):
-        values = with_defaults(LOCAL_SANDBOX.config_schema, {"isolation": isolation, **values})
+        values = {**DEFAULTS, "isolation": isolation, **values}
         sandboxes.append(await LocalSandbox.start(configure(state, name, owner, **values)))
         return Shell(sandboxes[-1])
 

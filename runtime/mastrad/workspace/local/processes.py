@@ -12,8 +12,11 @@ _KERNEL_STACK = 16 * 1024  # of each thread
 
 def read(path: str) -> bytes:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        fd = os.open(path, os.O_RDONLY)  # `open` takes three times as long
+        try:
+            return b"".join(iter(lambda: os.read(fd, 2**16), b""))
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 

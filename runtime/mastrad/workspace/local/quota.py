@@ -6,7 +6,7 @@ follows `FairLimiter`'s rule: an end user may hold no more than is still free ab
 Measuring walks the files, so its result is kept in a record. Between two measurements the workspace
 has grown by no more than the disk has, unless others freed space, so a timer measures it too.
 """
-# ruff: noqa: PTH108, PTH116, PTH123, PTH208
+# ruff: noqa: PTH108, PTH116, PTH123
 
 import errno
 import os
@@ -14,6 +14,7 @@ import struct
 import time
 
 from . import tree
+from .processes import listdir, read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -68,8 +69,8 @@ class Record:
         sizes = self.size, self.files, self.others_size, self.others_files, self.taken
         return _MEASURED.pack(*sizes, self.measured_at, self.duration)
 
-    def is_due(self, at_least: float = 0.0) -> bool:
-        return not 0 <= time.time() - self.measured_at < max(REST * self.duration, at_least)
+    def is_due(self, rest: int = REST, at_least: float = 0.0) -> bool:
+        return not 0 <= time.time() - self.measured_at < max(rest * self.duration, at_least)
 
 
 class Usage:
@@ -187,11 +188,7 @@ class Quota:
 def read_records(owner: str, but: str = "") -> list[Record]:
     """Reads an end user's records, and deletes those of workspaces that are gone."""
     records = []
-    try:
-        names = os.listdir(owner)
-    except OSError:
-        return []
-    for path in (f"{owner}/{name}" for name in names if name != but):
+    for path in (f"{owner}/{name}" for name in listdir(owner) if name != but):
         try:
             if os.stat(path).st_nlink == 1:  # its other name was in the workspace's folder
                 os.unlink(path)
@@ -203,14 +200,7 @@ def read_records(owner: str, but: str = "") -> list[Record]:
 
 
 def _read(path: str) -> Record | None:
-    try:
-        fd = os.open(path, os.O_RDONLY)
-    except OSError:
-        return None
-    try:
-        return Record(data) if (data := os.read(fd, 256)) else None
-    finally:
-        os.close(fd)
+    return Record(data) if (data := read(path)) else None
 
 
 def _measure(folder: str, checkpoint: Callable[[], None]) -> tuple[int, int]:

@@ -189,7 +189,7 @@ class LocalSandbox:
         usage = self.filesystem.quota.estimate()
         # A command's large change must be recorded now, for the end user's other workspaces.
         changed = before and abs(usage.taken - before.taken) > max(before.size // 8, SMALL_FILE)
-        if usage.left <= 0 or changed or usage.record.is_due(MEASURE_INTERVAL):
+        if usage.left <= 0 or changed or usage.record.is_due(at_least=MEASURE_INTERVAL):
             return await self._measure()
         return usage
 

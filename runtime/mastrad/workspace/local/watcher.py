@@ -7,7 +7,7 @@ import time
 
 from .memory import MemoryMeter, SharedMemory
 from .processes import Command, descendants, send_signal, stat_fields
-from .quota import FASTEST, MB, Quota, Usage
+from .quota import FASTEST, MB, REST, Quota, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 SHORTEST_TICK, TICK = 0.005, 0.05
+REST_NEAR_LIMIT = 10
 
 
 def tick_for(left: int) -> float:
@@ -108,7 +109,8 @@ class DiskMeter:
         usage = self._quota.estimate()
         before = {c: self._before.get(c.worker) or Command(c.worker, []) for c in commands}
         active = [each for each in commands if each.activity != before[each].activity]
-        if not active or not (usage.left <= 0 or usage.record.is_due()):
+        rest = REST_NEAR_LIMIT if usage.left < 4 * usage.size else REST
+        if not active or not (usage.left <= 0 or usage.record.is_due(rest)):
             return usage, []
         old_size = usage.record.size + self._unlinked_before
         usage = self._quota.measure()
