@@ -254,6 +254,13 @@ async def test_one_end_user_leaves_room_for_others(small_disk, start, kind):
     await LocalFilesystem.of(configure(small_disk, "e")).write("f", bytes(MB))
 
 
+async def test_files_that_everyone_shares_may_take_all_but_the_reserve(small_disk, start):
+    sh = await start(small_disk, owner="")
+    await sh.succeeds("head -c 149M /dev/zero >f && rm f")
+    await sh.meets("disk is full, but for the store's reserve of 50 MB", "yes >f")
+    assert shutil.disk_usage(small_disk).free == pytest.approx(50 * MB, abs=MB / 8)
+
+
 async def test_the_stores_reserve_is_kept(small_disk, start):
     quiet = await start(small_disk, "quiet", "bob")
     async with quiet.beside("echo; exec yes >/dev/null"):

@@ -126,7 +126,7 @@ def _broker(
 
 def _admit(size: int, policy: Any, refused: list[int]) -> None:
     """Slows `fallocate` to the speed of writing, since it could fill a disk between two checks."""
-    limit, _, disks = policy["quota"]
+    limit, *_, disks = policy["quota"]
     if size <= limit:
         time.sleep(size / FASTEST)
     largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]  # which "keep size" would evade

@@ -4,7 +4,7 @@ The server runs no command itself. For each socket that the daemon sends it, it 
 which confines itself and then runs one command at a time. Whatever a command starts stays under
 its worker, so to end all of it the worker exits, and the server kills the orphans. The server
 closes the worker's socket only after that. When the daemon's socket closes, it kills everything.
-The server also checks the limits, from when a worker says that its command has outlasted a tick.
+While a worker says that it is running a command, the server also checks the limits.
 """
 
 import _signal  # type: ignore[import-not-found]
@@ -14,7 +14,6 @@ import os
 import resource
 import select
 import sys
-import time
 
 from . import confine
 from .memory import SharedMemory
@@ -69,15 +68,16 @@ def send_line(sock: _socket.socket, line: bytes) -> None:
         pass
 
 
-def run_worker(sock: _socket.socket, policy: Any, alert: int) -> None:
+def run_worker(sock: _socket.socket, policy: Any, notify: int) -> None:
     """Runs commands, and reports each with `exit`, or with `last` if the server must clean up."""
     wakeup = watch_children()
     os.nice(NICE)  # which lowers the priority of disk access too
     shared = SharedMemory() if policy["own_ipc"] else None
     refused = confine.apply(policy)
     while (message := receive(sock))[0]:
-        (command, cwd, env, largest_file, tick), (out, err) = message
+        (command, cwd, env, largest_file), (out, err) = message
         is_full = largest_file <= SMALL_FILE
+        os.write(notify, b"%7d " % os.getpid())
         if shared:
             shared.hold()
         try:
@@ -96,11 +96,8 @@ def run_worker(sock: _socket.socket, policy: Any, alert: int) -> None:
             return
         os.close(out)
         os.close(err)
-        # Most commands end within a tick, and the server never hears of them.
-        if watched := (code := wait_for_command(pid, sock, wakeup, tick)) is None:
-            os.write(alert, b"%7d " % os.getpid())
-            code = wait_for_command(pid, sock, wakeup, None)
-        last = watched or is_full or bool(refused) or not LINUX or has_children()
+        code = wait_for_command(pid, sock, wakeup)
+        last = code is None or is_full or bool(refused) or not LINUX or has_children()
         limit = b"file" if refused else b""
         if shared:
             shared.release()
@@ -112,6 +109,7 @@ def run_worker(sock: _socket.socket, policy: Any, alert: int) -> None:
             if not LINUX:  # where the server cannot adopt orphans
                 send_signal(-pid, _signal.SIGKILL)
             return
+        os.write(notify, b"%7d " % os.getpid())
 
 
 def limit_file_size(size: int, *, for_good: bool) -> None:
@@ -120,24 +118,15 @@ def limit_file_size(size: int, *, for_good: bool) -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, size if for_good else hard))
 
 
-def wait_for_command(
-    pid: int, sock: _socket.socket, wakeup: int, timeout: float | None
-) -> int | None:
-    """Returns its exit code, or `None` at the timeout or once the daemon has given up on it."""
-    deadline = None if timeout is None else time.monotonic() + timeout
-    while (left := time_until(deadline)) != 0:
-        if select.select([sock.fileno(), wakeup], [], [], left)[0] != [wakeup]:
-            break
+def wait_for_command(pid: int, sock: _socket.socket, wakeup: int) -> int | None:
+    """Returns its exit code, or `None` once the daemon has given up on it."""
+    while select.select([sock.fileno(), wakeup], [], [])[0] == [wakeup]:
         os.read(wakeup, 4096)
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == pid:
                 code = os.waitstatus_to_exitcode(ended[1])
                 return code if code >= 0 else 128 - code
     return None
-
-
-def time_until(deadline: float | None) -> float | None:
-    return None if deadline is None else max(0, deadline - time.monotonic())
 
 
 def has_children() -> bool:
@@ -152,7 +141,7 @@ def serve(control: _socket.socket, policy: Any) -> None:
     workers: dict[int, _socket.socket] = {}
     oom_score = OomScore()
     wakeup = watch_children()
-    alerts, alert = os.pipe()
+    notices, notify = os.pipe()  # a worker writes its pid before and after each command
     shared = SharedMemory() if policy["own_ipc"] else None
     watcher = Watcher(policy, workers, shared) if LINUX else None
 
@@ -166,9 +155,9 @@ def serve(control: _socket.socket, policy: Any) -> None:
                 each.close()
             if shared:
                 shared.close()
-            for fd in (wakeup, alerts, *policy["private_fds"]):
+            for fd in (wakeup, notices, *policy["private_fds"]):
                 os.close(fd)
-            run_worker(sock, policy, alert)
+            run_worker(sock, policy, notify)
         except OSError as error:
             send_line(sock, f"fail {error}\n".encode())
         finally:
@@ -187,23 +176,24 @@ def serve(control: _socket.socket, policy: Any) -> None:
 
     control.send(b"ready\n")
     while True:
-        timeout = time_until(watcher.due) if watcher else None
-        ready, _, _ = select.select([control.fileno(), wakeup, alerts], [], [], timeout)
+        timeout = watcher.timeout if watcher else None
+        ready, _, _ = select.select([control.fileno(), wakeup, notices], [], [], timeout)
         if control.fileno() in ready:
             if not (fds := receive(control)[1]):
                 return
             start_worker(_socket.socket(fileno=fds[0]))
         if wakeup in ready:
             os.read(wakeup, 4096)
-        slow = os.read(alerts, 4096).split() if alerts in ready else []
+        pids = os.read(notices, 4096).split() if notices in ready else []
         if not watcher:
             ended = clean_up()
         else:
+            watcher.toggle(map(int, pids))
+            if wakeup not in ready and watcher.timeout != 0:
+                continue
             with watcher:
-                if (ended := clean_up()) or slow:
-                    watcher.watch(map(int, slow))
-                if time_until(watcher.due) == 0:
-                    watcher.check(report)
+                ended = clean_up() if wakeup in ready else []
+                watcher.check(report)
         for sock in ended:
             sock.close()
 

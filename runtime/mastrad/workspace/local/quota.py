@@ -76,25 +76,20 @@ class Record:
 class Usage:
     """A workspace's distance from its nearest limit."""
 
-    def __init__(self, record: Record, disks: Sequence[Disk], limit: int, growth: int) -> None:
+    def __init__(self, record: Record, disks: Sequence[Disk], quota: Quota, growth: int) -> None:
         self.record, self.taken = record, sum(disk.taken for disk in disks)
         self.size = record.size + record.unlinked
-        room, held = disks[0].room, self.size + record.others_size
-        inodes = disks[0].inodes - record.files - record.others_files
         self.above_reserve = min(min(disk.room, disk.inodes * tree.BLOCK) for disk in disks)
-        left = {
-            "disk": limit - self.size - growth,
-            "reserve": self.above_reserve,
-            "share": (min(room - held, inodes * tree.BLOCK) - growth) // 2,
-        }
-        self.left = min(left.values())
-        self.nearest = min(left, key=left.__getitem__)
-        if self.nearest == "share" and self.above_reserve <= 0:
-            self.nearest = "reserve"
+        left = {"disk": quota.limit - self.size - growth, "reserve": self.above_reserve}
         # The most that it could hold, and so its largest file, if it first deleted all that it has.
-        share = (room + self.size - record.others_size) // 2
-        self.capacity = min(limit, max(share, SMALL_FILE))
-        self.capacity_limit = "disk" if limit <= share else "share" if room > 0 else "reserve"
+        capacity = {"disk": quota.limit, "reserve": disks[0].room + self.size}
+        if quota.has_owner and self.above_reserve > 0:
+            room = disks[0].room - self.size - record.others_size
+            inodes = disks[0].inodes - record.files - record.others_files
+            left["share"] = (min(room, inodes * tree.BLOCK) - growth) // 2
+            capacity["share"] = self.size + room // 2
+        self.left, self.nearest = min(zip(left.values(), left, strict=True))
+        self.capacity, self.capacity_limit = min(zip(capacity.values(), capacity, strict=True))
 
     @property
     def largest_file(self) -> int:
@@ -108,13 +103,14 @@ class Quota:
     def __init__(
         self,
         limit: int,
+        has_owner: bool,
         record: str,
         disks: Sequence[str],
         folders: Callable[[], Sequence[str]],
         checkpoint: Callable[[], None] = lambda: None,
     ) -> None:
         """`disks` has a path on each, the files' first. `checkpoint` may raise to end a walk."""
-        self.limit, self.path, self.disks = limit, record, disks
+        self.limit, self.has_owner, self.path, self.disks = limit, has_owner, record, disks
         self._folders, self._checkpoint = folders, checkpoint
         self._record, self._least_taken = Record(), 0
 
@@ -126,7 +122,7 @@ class Quota:
         if record.taken != self._record.taken or record.measured_at != self._record.measured_at:
             self._least_taken = record.taken
         self._record, self._least_taken = record, min(self._least_taken, taken)
-        return Usage(record, disks, self.limit, taken - self._least_taken)
+        return Usage(record, disks, self, taken - self._least_taken)
 
     def measure(self) -> Usage:
         """Walks the files, and records the result."""
@@ -142,7 +138,7 @@ class Quota:
         record.unlinked = (_read(self.path) or self._record).unlinked
         record.measured_at, record.duration = time.time(), time.thread_time() - began
         self._save(record)
-        return Usage(record, [Disk(path) for path in self.disks], self.limit, 0)
+        return Usage(record, [Disk(path) for path in self.disks], self, 0)
 
     def require(self, size: int, files: int) -> None:
         """Counts what is about to be written, or raises `OSError` if it does not fit."""

@@ -37,7 +37,8 @@ def open_quota(config: Config, root: Path) -> Quota:
     def folders() -> list[str]:
         return [*files, *temporaries(folder, in_use=True)]
 
-    return Quota(limit, str(record), disks, folders, trio.from_thread.check_cancelled)
+    checkpoint = trio.from_thread.check_cancelled
+    return Quota(limit, bool(config.owner), str(record), disks, folders, checkpoint)
 
 
 def _link(file: Path, name: Path) -> None:

@@ -19,7 +19,6 @@ from mastrad.workspace.local import isolation
 from mastrad.workspace.local.files import LocalFilesystem, run_in_thread
 from mastrad.workspace.local.folders import make_private, make_temporary, remove_temporary
 from mastrad.workspace.local.quota import MB, SMALL_FILE, Usage
-from mastrad.workspace.local.watcher import tick_for
 from mastrad.workspace.output import Capture, command_result
 from mastrad.workspace.providers import CommandResult, Config, EnvVars, OnOutput, SandboxGone
 
@@ -89,7 +88,7 @@ class LocalSandbox:
             wrapper += ["--ro-bind", str(_HERE), f"{code}/local", "--remount-ro", "/", "--"]
         files = attrs.evolve(files, mount_point=home)
         policy |= {
-            "quota": (quota.limit, record, [home, tmp][-len(quota.disks) :]),
+            "quota": (quota.limit, quota.has_owner, record, [home, tmp][-len(quota.disks) :]),
             "counted": [tmp] if config.read_only else [home, tmp],
             "private_fds": private_fds,
         }
@@ -134,9 +133,8 @@ class LocalSandbox:
     ) -> CommandResult:
         deadline = trio.current_time() + timeout
         before = after = await self._usage()
-        tick = tick_for(min(before.left, self._config["max_memory_mb"] * MB))
         folder = f"{self.working_directory}/{cwd or ''}"
-        request = (command, folder, {**self._env, **env}, before.largest_file, tick)
+        request = (command, folder, {**self._env, **env}, before.largest_file)
         captures = Capture(on_output=on_output), Capture(on_output=on_output)
         with contextlib.ExitStack() as stack:
             pipes = [os.pipe(), os.pipe()]

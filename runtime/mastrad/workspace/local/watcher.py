@@ -18,11 +18,6 @@ SHORTEST_TICK, TICK = 0.005, 0.05
 REST_NEAR_LIMIT = 10
 
 
-def tick_for(left: int) -> float:
-    """Returns how long commands can go unchecked when that many bytes are left."""
-    return min(max(left / FASTEST, SHORTEST_TICK), TICK)
-
-
 class Watcher:
     """As a context manager, it pauses the commands if the block takes longer than a tick.
 
@@ -30,13 +25,12 @@ class Watcher:
     """
 
     def __init__(self, policy: Any, workers: Collection[int], shared: SharedMemory | None) -> None:
-        self.due: float | None = None  # when to check next, unless no command is running
         self._workers, self._max_processes = workers, policy["max_processes"]
         self._memory = MemoryMeter(policy["max_memory"], shared, policy["calls"].get("kcmp"))
-        limit, record, disks = policy["quota"]
-        self._disk = DiskMeter(Quota(limit, record, disks, lambda: policy["counted"]))
-        self._tick = TICK
-        self._watched: set[int] = set()
+        limit, has_owner, record, disks = policy["quota"]
+        self._disk = DiskMeter(Quota(limit, has_owner, record, disks, lambda: policy["counted"]))
+        self._tick, self._due = TICK, 0.0
+        self._busy: set[int] = set()
         self._paused: set[int] = set()
         _signal.signal(_signal.SIGALRM, self._pause)
 
@@ -48,13 +42,23 @@ class Watcher:
         while self._paused:
             send_signal(self._paused.pop(), _signal.SIGCONT)
 
-    def watch(self, workers: Iterable[int]) -> None:
-        """Checks now, and then on each tick until those workers have ended."""
-        self._watched.update(workers)
-        self.due = time.monotonic()
+    @property
+    def timeout(self) -> float | None:
+        """The time until the next check, if there is anything to check."""
+        return max(0, self._due - time.monotonic()) if self._busy or self._disk.unlinked else None
+
+    def toggle(self, workers: Iterable[int]) -> None:
+        """Notes that each of those workers has begun a command, or has finished the one it had."""
+        for worker in workers:
+            soon = time.monotonic() + SHORTEST_TICK  # by when most commands have ended
+            self._due = min(self._due, soon) if self._busy else soon
+            self._busy ^= {worker}
 
     def check(self, report: Callable[[int, str], None]) -> None:
         """Kills each command that is past a limit, after reporting its worker and that limit."""
+        self._busy.intersection_update(self._workers)
+        if self._disk.is_overflowing():
+            self._pause()
         trees = self._trees()
         stop = {w: "processes" for w, pids in trees.items() if len(pids) > self._max_processes}
         commands = [Command(worker, pids) for worker, pids in trees.items() if worker not in stop]
@@ -65,7 +69,7 @@ class Watcher:
             stop |= {command.worker: usage.nearest for command in writers}
             if memory_left < 0:
                 stop[largest.worker] = "memory"
-            self._tick = tick_for(min(memory_left, usage.left))
+            self._tick = min(max(min(memory_left, usage.left) / FASTEST, SHORTEST_TICK), TICK)
         else:
             self._memory.reset()
         for worker, limit in stop.items():
@@ -74,8 +78,7 @@ class Watcher:
                 send_signal(pid, _signal.SIGKILL)
         for command in commands:
             command.lower_priority()
-        self._watched.intersection_update(self._workers)
-        self.due = time.monotonic() + self._tick if self._watched else None
+        self._due = time.monotonic() + self._tick
 
     def _trees(self) -> dict[int, list[int]]:
         limit = self._max_processes
@@ -94,15 +97,21 @@ class DiskMeter:
     def __init__(self, quota: Quota) -> None:
         self._quota = quota
         self._devices = {os.stat(path).st_dev for path in quota.disks}
-        self._unlinked = self._unlinked_before = 0
+        self.unlinked = self._unlinked_before = self._taken = 0
         self._before: dict[int, Command] = {}  # by worker, at the last measurement
         self._unexplained = False
 
+    def is_overflowing(self) -> bool:
+        """Returns whether the disk is filling while the workspace may be past a limit."""
+        usage, taken = self._quota.estimate(), self._taken
+        self._taken = usage.taken
+        return usage.left <= 0 and usage.taken > taken + MB
+
     def count_unlinked(self, commands: list[Command]) -> None:
         files = {id: n for each in commands for id, n in each.unlinked(self._devices).items()}
-        if files or self._unlinked:
-            self._unlinked = sum(files.values())
-            self._quota.set_unlinked(self._unlinked)
+        if files or self.unlinked:
+            self.unlinked = sum(files.values())
+            self._quota.set_unlinked(self.unlinked)
 
     def check(self, commands: list[Command]) -> tuple[Usage, list[Command]]:
         """Returns the usage, and the commands that are taking it further past a limit."""
@@ -114,7 +123,7 @@ class DiskMeter:
             return usage, []
         old_size = usage.record.size + self._unlinked_before
         usage = self._quota.measure()
-        self._before, self._unlinked_before = {c.worker: c for c in commands}, self._unlinked
+        self._before, self._unlinked_before = {c.worker: c for c in commands}, self.unlinked
         growth = usage.size - old_size
         written = {each: each.written_since(before[each], self._devices) for each in active}
         if usage.above_reserve <= 0:  # by now, writes count even if their files cannot be found
