@@ -52,7 +52,7 @@ class E2BSandbox:
                     kill = _KILL.format(pid_file=pid_file)
                     unread = CommandStream()
                     await _in_thread(self._run, kill, KILL_TIMEOUT, {}, unread, unread)
-        return command_result(code, out.close(), err.close())
+        return command_result(code, out.finish(), err.finish())
 
     async def aclose(self) -> None:
         await _in_thread(self._remote.kill)

@@ -259,7 +259,7 @@ def test_a_capture_keeps_head_and_tail_however_the_bytes_are_cut(text, step, lim
     stream = CommandStream(capture.add)
     for start in range(0, len(data), step):
         stream.add_bytes(data[start : start + step])
-    assert stream.close() == text
+    assert stream.finish() == text
     head, dropped = limit // 4, len(text) - limit
     cut = f"{text[:head]}\n[{dropped} characters were dropped]\n{text[head + dropped :]}"
     assert capture.text() == (cut if dropped > 0 else text)

@@ -24,7 +24,14 @@ from mastrad.workspace.catalog import LOCAL_SANDBOX
 from mastrad.workspace.definition import WorkspaceSpec
 from mastrad.workspace.live import FILE_TIMEOUT, RequestError
 from mastrad.workspace.output import Command
-from mastrad.workspace.providers import MAX_FILE, CommandResult, Entry, Filesystem, OnOutput
+from mastrad.workspace.providers import (
+    MAX_ENTRIES,
+    MAX_FILE,
+    CommandResult,
+    Entry,
+    Filesystem,
+    OnOutput,
+)
 from mastrad.workspace.seeds import SEED_RECORD
 from mastrad.workspace.shares import Share
 from mastrad.workspace.skill_files import SKILLS_FOLDER
@@ -33,7 +40,6 @@ log = logging.getLogger(__name__)
 
 MAX_TIMEOUT = 3600.0
 MAX_PATH = 4096
-MAX_ENTRIES = 50_000  # of one folder
 HASH_IN_THREAD = 2**18  # bytes
 MAX_COMMAND = 100_000  # bytes; the kernel takes little more in one argument
 

@@ -111,8 +111,8 @@ class CommandStream:
     def add(self, text: str) -> None:
         self._pass_on(self._scrubber.feed(text))
 
-    def close(self) -> str:
-        """Returns the head and the tail of the whole."""
+    def finish(self) -> str:
+        """Passes on what was held back, and returns the head and the tail of the whole."""
         self._pass_on(self._scrubber.flush())
         return self._capture.text()
 

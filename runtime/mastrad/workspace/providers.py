@@ -14,6 +14,7 @@ OnOutput = Callable[[str], None]
 
 DEFAULT_TIMEOUT = 30.0
 MAX_FILE = 8 * 2**20  # bytes, for any file that passes through the daemon
+MAX_ENTRIES = 50_000  # of a folder that is listed
 TIMED_OUT = 124  # the exit code, as with timeout(1)
 
 
