@@ -5,6 +5,7 @@ limits on a sandbox's memory and disk.
 """
 
 import collections
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -126,8 +127,8 @@ def _make_noise(root, path, port, seconds):
 
 
 def _stop_while_blocked(daemon):
-    daemon.begin("agents.run", agent="main", input=call("blocks"))
-    eventually((daemon.root / "blocked").exists)
+    with contextlib.closing(daemon.begin("agents.run", agent="main", input=call("blocks"))):
+        eventually((daemon.root / "blocked").exists)
     for _ in range(2):
         daemon.process.send_signal(signal.SIGTERM)
         time.sleep(0.5)
