@@ -244,14 +244,14 @@ async def test_one_end_user_leaves_room_for_others(small_disk, start, kind):
         sh = await start(small_disk, name)
         result = await sh(FILLERS.get(kind, "yes >f"))
         assert "one end user's files" in result.stderr, result
-    with pytest.raises(OSError, match="one end user's files"):
-        await LocalFilesystem.of(configure(small_disk, "e")).write("f", bytes(MB))
+    with pytest.raises(OSError, match="one end user's files"):  # a refused 4 MB may leave that
+        await LocalFilesystem.of(configure(small_disk, "e")).write("f", bytes(4 * MB + 1))
     await (await start(small_disk, "f", "bob")).succeeds(
         "head -c 15M /dev/zero >f; touch $(seq 200)"
     )
     for name in "abcd":
         await remove_tree(str(small_disk / "workspaces" / name))
-    await LocalFilesystem.of(configure(small_disk, "e")).write("f", bytes(MB))
+    await LocalFilesystem.of(configure(small_disk, "e")).write("f", bytes(4 * MB + 1))
 
 
 async def test_files_that_everyone_shares_may_take_all_but_the_reserve(small_disk, start):

@@ -122,13 +122,13 @@ def _broker(
             failure = getattr(error, "errno", None) or errno.EINVAL
         response = struct.pack("QqiI", id, 0, -failure, flags)
         _libc.ioctl(listeners[0], ctypes.c_ulong(_RESPOND), response)
+        if flags:  # at its own speed, `fallocate` could fill a disk between two checks
+            time.sleep(arguments[3] / FASTEST)
 
 
 def _admit(size: int, policy: Any, refused: list[int]) -> None:
-    """Slows `fallocate` to the speed of writing, since it could fill a disk between two checks."""
-    limit, *_, disks = policy["quota"]
-    if size <= limit:
-        time.sleep(size / FASTEST)
+    """Refuses an allocation that is longer than a file may be, or than half of the disk's room."""
+    *_, disks = policy["quota"]
     largest_file = resource.getrlimit(resource.RLIMIT_FSIZE)[0]  # which "keep size" would evade
     if size > min(largest_file, *(Disk(path).room // 2 for path in disks)):
         refused.append(size)

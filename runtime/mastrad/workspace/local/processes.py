@@ -67,10 +67,12 @@ class Process:
             pid = int(tasks[-1])  # its other threads can outlive the first
             status = read(f"/proc/{pid}/status")
         self.pid, self.parent, self.session = pid, int(fields[1]), int(fields[3])
+        self.started_at = int(fields[19]) or 2**62  # one that has just ended passes for new
         # These three include the children that it has waited for.
         self.faults = sum(map(int, fields[7:11]))
         self.cpu = sum(map(int, fields[11:15]))
         self.written = _number(read(f"/proc/{pid}/io"), b"write_bytes")
+        self.scheduled = read(f"/proc/{pid}/schedstat")  # `cpu` only moves every 10 ms
         self.private = kilobytes(status, b"RssAnon", b"VmSwap")
         self.shared = kilobytes(status, b"RssShmem")
         self.kernel = kilobytes(status, b"VmPTE") + _number(status, b"Threads") * _KERNEL_STACK
@@ -97,7 +99,7 @@ class Command:
         self.writing = {
             id: each.files[id].st_blocks * 512 for each in self.processes for id in each.writing
         }
-        self.activity = pids, sum(each.cpu for each in self.processes), self.written, self.writing
+        self.activity = [(each.pid, each.cpu, each.scheduled) for each in self.processes]
 
     def unlinked(self, devices: set[int]) -> dict[FileId, int]:
         """Returns the size of each open file on those devices that has no name."""

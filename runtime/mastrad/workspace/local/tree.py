@@ -2,7 +2,7 @@
 
 Commands may change a tree meanwhile, so no link is followed. The exec server imports this too.
 """
-# ruff: noqa: PTH119, PTH120, SIM105
+# ruff: noqa: PTH119, PTH120
 
 import errno
 import os
@@ -95,10 +95,10 @@ def _walk(cursor: Cursor, name: str, access: int) -> Iterator[tuple[str, os.stat
         if entered:
             cursor.up()
             if locked:
-                _chmod(cursor, name, found.st_mode)
+                _chmod(cursor, name, found.st_mode | access, found.st_mode)
         elif stat.S_ISDIR(found.st_mode):
             if locked:
-                _chmod(cursor, name, found.st_mode | access)
+                _chmod(cursor, name, found.st_mode, found.st_mode | access)
             if _enter(cursor, name):
                 pending.append((name, found, True))
                 for child, inside in _children(cursor):
@@ -128,8 +128,10 @@ def _children(cursor: Cursor) -> Iterator[tuple[str, os.stat_result]]:
             yield entry.name, found
 
 
-def _chmod(cursor: Cursor, name: str, mode: int) -> None:
+def _chmod(cursor: Cursor, name: str, old: int, new: int) -> None:
+    """Changes a folder's mode, unless a command has done so meanwhile."""
     try:
-        os.chmod(name, stat.S_IMODE(mode), dir_fd=cursor.fd, follow_symlinks=False)
+        if os.lstat(name, dir_fd=cursor.fd).st_mode == old:
+            os.chmod(name, stat.S_IMODE(new), dir_fd=cursor.fd, follow_symlinks=False)
     except OSError, ValueError, NotImplementedError:  # the last two, if it has become a link
         pass

@@ -7,7 +7,7 @@ import time
 
 from .memory import MemoryMeter, SharedMemory
 from .processes import Command, descendants, send_signal, stat_fields
-from .quota import FASTEST, MB, REST, Quota, Usage
+from .quota import FASTEST, MB, REST, SMALL_FILE, Quota, Usage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -99,7 +99,8 @@ class DiskMeter:
         self._devices = {os.stat(path).st_dev for path in quota.disks}
         self.unlinked = self._unlinked_before = self._taken = 0
         self._before: dict[int, Command] = {}  # by worker, at the last measurement
-        self._unexplained = False
+        self._excess = 0  # the growth past a limit since a command was last stopped
+        self._suspect = 0  # the first process of a command
 
     def is_overflowing(self) -> bool:
         """Returns whether the disk is filling while the workspace may be past a limit."""
@@ -128,17 +129,24 @@ class DiskMeter:
         written = {each: each.written_since(before[each], self._devices) for each in active}
         if usage.above_reserve <= 0:  # by now, writes count even if their files cannot be found
             growth = max([growth, *(size for size in written.values() if size > MB)])
-        was_unexplained, self._unexplained = self._unexplained, False
-        if usage.left >= 0 or growth <= 0:
+        suspect, self._suspect = self._suspect, 0
+        # A little growth is no writer's: a disk adds blocks of its own as it flushes a file.
+        self._excess = max(0, self._excess + growth) if usage.left < 0 else 0
+        if growth <= 0 or self._excess <= SMALL_FILE:
             return usage, []
         most = max(written.values())
         if most >= growth / 4:
+            self._excess = 0
             return usage, [each for each in active if written[each] >= most / 8]
-        # Small files leave no trace of their writer. Nor does a command that has just ended, so
-        # another is blamed only if the growth goes on: the newest, as the rest ran without harm.
-        self._unexplained = True
-        return usage, [max(active, key=_started_at)] if was_unexplained else []
+        # Small files leave no trace of their writer, so the newest active command is suspected. It
+        # is stopped only the second time, since the writer may be one that has just ended.
+        newest = max(active, key=_started_at)
+        self._suspect = newest.pids[0]
+        if self._suspect != suspect:
+            return usage, []
+        self._excess = 0
+        return usage, [newest]
 
 
-def _started_at(command: Command) -> int:
-    return int(stat_fields(command.pids[0])[19])
+def _started_at(command: Command) -> tuple[int, int]:
+    return command.processes[0].started_at, command.pids[0]
