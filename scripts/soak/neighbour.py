@@ -68,6 +68,8 @@ def live_beside(project, seconds, tell):
         "workspaces.exec", agent="main", resource="noisy", command=MAKE_FILES, timeout=300
     )
     assert not made["exit_code"], made
+    for script, params in QUIET_RUNS:  # or first uses would raise the figure that is compared with
+        daemon.run("main", script, resource="quiet", **params)
     complaints, began = [], time.monotonic()
     alone = _time_quiet_runs(daemon, lambda: time.monotonic() > began + seconds / 4, complaints)
 

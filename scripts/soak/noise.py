@@ -1,5 +1,6 @@
 """What a noisy neighbour does. Each function does one thing once, and checks how that ended."""
 
+import collections
 import contextlib
 import json
 import socket
@@ -70,14 +71,15 @@ def calls_a_slow_tool(neighbour):
 @noise
 def queues_turns(neighbour):
     turn = {"agent": "main", "input": "stall", "resource": "noisy", "thread": "queue"}
+    errors = []
     with contextlib.closing(Raw(neighbour.path)) as link:
         link.socket.settimeout(300)
         for first in range(0, 10_000, 2000):
             frames = ([0, first + n, "agents.run", [turn | {"detach": True}]] for n in range(2000))
             link.socket.sendall(b"".join(map(msgpack.packb, frames)))
-            errors = [link.response()[2] for _ in range(2000)]
-            assert all(not error or error[0] == "overloaded" for error in errors), errors
-    assert len(neighbour.client.call("runs.list", thread="queue", limit=1000)) == MAX_TURNS
+            errors += [link.response()[2] for _ in range(2000)]
+    codes = collections.Counter(error and error[0] for error in errors)
+    assert codes == {None: MAX_TURNS, "overloaded": 10_000 - MAX_TURNS}, codes
     neighbour.client.call("threads.delete", thread="queue")
 
 

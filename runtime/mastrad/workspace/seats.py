@@ -18,6 +18,7 @@ from mastrad.core.errors import MastradError
 from mastrad.workspace.actor import WorkspaceActor
 
 WAIT = 60.0
+MOST_SPARED = 0.75
 
 
 @attrs.define
@@ -90,6 +91,11 @@ class Seats:
             await self._actors.wait_changed()
             return
         held = collections.Counter(actor.owner for actor in crowded)
-        actor = min(idle, key=lambda each: (each.holds_work, -held[each.owner], each.last_used))
+        # If work were always spared, everyone else would start a sandbox for each command.
+        spare_work = sum(actor.holds_work for actor in idle) <= MOST_SPARED * len(crowded)
+        actor = min(
+            idle,
+            key=lambda each: (spare_work and each.holds_work, -held[each.owner], each.last_used),
+        )
         actor.give_way()
         await actor.child.wait_ended()

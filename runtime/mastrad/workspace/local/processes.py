@@ -1,8 +1,8 @@
 """Reads what a command's processes hold, from /proc. Any of them may end at any moment."""
-# ruff: noqa: PTH116, PTH123, PTH208, SIM105
 
 import os
 import stat
+import time
 
 FileId = tuple[int, int]  # a device and an inode
 
@@ -51,6 +51,14 @@ def descendants(pid: int, limit: int) -> list[int]:
 def stat_fields(pid: int) -> list[bytes]:
     """Returns the fields of /proc/PID/stat that follow the name, from the state on."""
     return read(f"/proc/{pid}/stat").rpartition(b")")[2].split() or [b"0"] * 20
+
+
+def cpu_time(pid: int) -> int:
+    """Returns the nanoseconds that all of its threads have run, or -1 once it has ended."""
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
+    except OSError:
+        return -1
 
 
 def send_signal(pid: int, number: int) -> None:

@@ -6,7 +6,6 @@ follows `FairLimiter`'s rule: an end user may hold no more than is still free ab
 Measuring walks the files, so its result is kept in a record. Between two measurements the workspace
 has grown by no more than the disk has, unless others freed space, so a timer measures it too.
 """
-# ruff: noqa: PTH108, PTH116, PTH123
 
 import errno
 import os

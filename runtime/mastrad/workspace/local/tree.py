@@ -2,7 +2,6 @@
 
 Commands may change a tree meanwhile, so no link is followed. The exec server imports this too.
 """
-# ruff: noqa: PTH119, PTH120
 
 import errno
 import os

@@ -1,12 +1,11 @@
 """Checks a sandbox's running commands against its limits, and kills those that are past one."""
-# ruff: noqa: PTH116
 
 import _signal  # type: ignore[import-not-found]
 import os
 import time
 
 from .memory import MemoryMeter, SharedMemory
-from .processes import Command, descendants, send_signal, stat_fields
+from .processes import Command, cpu_time, descendants, send_signal, stat_fields
 from .quota import FASTEST, MB, REST, SMALL_FILE, Quota, Usage
 
 TYPE_CHECKING = False
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
 
 SHORTEST_TICK, TICK = 0.005, 0.05
 REST_NEAR_LIMIT = 10
+LONGEST_SKIP = 5.0  # seconds for which commands that sleep go unchecked
 
 
 class Watcher:
@@ -32,6 +32,8 @@ class Watcher:
         self._tick, self._due = TICK, 0.0
         self._busy: set[int] = set()
         self._paused: set[int] = set()
+        self._cpu_times: dict[int, int | None] = {}  # of each process, just before the last check
+        self._checked_at = 0.0
         _signal.signal(_signal.SIGALRM, self._pause)
 
     def __enter__(self) -> None:
@@ -57,6 +59,18 @@ class Watcher:
     def check(self, report: Callable[[int, str], None]) -> None:
         """Kills each command that is past a limit, after reporting its worker and that limit."""
         self._busy.intersection_update(self._workers)
+        cpu_times = {pid: cpu_time(pid) for pid in (*self._workers, *self._cpu_times)}
+        if cpu_times == self._cpu_times and time.monotonic() < self._checked_at + LONGEST_SKIP:
+            self._tick = min(2 * self._tick, TICK)  # nothing has run, so nothing has changed
+        else:
+            trees = self._enforce(report)
+            pids = [*self._workers, *(pid for tree in trees.values() for pid in tree)]
+            self._cpu_times = {pid: cpu_times.get(pid) for pid in pids}
+            self._checked_at = time.monotonic()
+        self._due = time.monotonic() + self._tick
+
+    def _enforce(self, report: Callable[[int, str], None]) -> dict[int, list[int]]:
+        """Returns the processes that it found, by worker."""
         if self._disk.is_overflowing():
             self._pause()
         trees = self._trees()
@@ -78,7 +92,7 @@ class Watcher:
                 send_signal(pid, _signal.SIGKILL)
         for command in commands:
             command.lower_priority()
-        self._due = time.monotonic() + self._tick
+        return trees
 
     def _trees(self) -> dict[int, list[int]]:
         limit = self._max_processes
