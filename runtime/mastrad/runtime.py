@@ -22,6 +22,7 @@ from mastrad.models.catalog import Models
 from mastrad.net.http import Pool
 from mastrad.project.directory import Directory
 from mastrad.project.project import Project, open_lifespan
+from mastrad.runs.admission import Admission
 from mastrad.runs.manager import Runs
 from mastrad.runs.sweeper import Sweeper
 from mastrad.schedules.scheduler import Scheduler
@@ -64,6 +65,7 @@ class Runtime:
             observe=observe,
             discard_files=self._discard_files,
             recovers=recovers,
+            admission=Admission(store.database.catch_up),
         )
         self.sweeper = Sweeper(self.runs, self.workspaces, self._adopt_scores)
         self.scheduler = Scheduler(self.runs)

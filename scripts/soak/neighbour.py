@@ -75,10 +75,11 @@ def live_beside(project, seconds, tell):
 
     spawn = multiprocessing.get_context("spawn")
     port = int(daemon.actor("web")["url"].rpartition(":")[2])
-    with spawn.Pool(1) as pool, _Peaks(daemon) as peaks:
-        noisy = pool.apply_async(_make_noise, (project.root, daemon.socket, port, seconds))
+    with spawn.Pool(1) as pool:
+        where = project.root, daemon.socket, port, daemon.process.pid
+        noisy = pool.apply_async(_make_noise, (*where, seconds))
         beside = _time_quiet_runs(daemon, noisy.ready, complaints)
-        rounds, faults = noisy.get()
+        rounds, peaks, faults = noisy.get()
 
     tell("The neighbour's rounds: " + ", ".join(f"{n} {name}" for name, n in rounds.items()))
     tell(f"The quiet user alone: {_spread(alone)}")
@@ -105,8 +106,8 @@ def _time_quiet_runs(daemon, is_over, complaints):
     return times
 
 
-def _make_noise(root, path, port, seconds):
-    """Repeats each noise in a thread of its own. Returns how often, and what went wrong."""
+def _make_noise(root, path, port, pid, seconds):
+    """Repeats each noise in a thread of its own. Returns how often, the peaks, and any faults."""
     os.nice(10)  # a real client would be on another machine
     neighbour, end = Neighbour(root, path, port), time.monotonic() + seconds
     rounds, faults = collections.Counter(), []
@@ -121,11 +122,18 @@ def _make_noise(root, path, port, seconds):
             faults.append(f"{noise.__name__}: {traceback.format_exc(limit=-2)[-1500:]}")
 
     threads = [threading.Thread(target=repeat, args=(noise,)) for noise in NOISES]
+    peaks, disk = collections.Counter(), shutil.disk_usage(root).used
     for thread in threads:
         thread.start()
-    for thread in threads:
-        thread.join()
-    return rounds, faults
+    while any(thread.is_alive() for thread in threads):
+        sizes = (
+            status_kib(pid, "VmHWM") / 2**10,
+            sum(map(_private_kib, children(pid))) / 2**10,
+            (shutil.disk_usage(root).used - disk) / 2**20,
+        )
+        peaks |= collections.Counter(dict(zip(CAPS, sizes, strict=True)))
+        time.sleep(0.25)
+    return rounds, peaks, faults
 
 
 def _stop_while_blocked(daemon):
@@ -139,32 +147,6 @@ def _stop_while_blocked(daemon):
     except subprocess.TimeoutExpired:
         return ["two signals did not stop a daemon whose loop was blocked"]
     return []
-
-
-class _Peaks(collections.Counter):
-    """Samples memory and disk in a thread, and keeps the highest of each, in MiB."""
-
-    def __init__(self, daemon):
-        self.daemon, self.over = daemon, threading.Event()
-        self.thread = threading.Thread(target=self.sample)
-
-    def __enter__(self):
-        self.thread.start()
-        return self
-
-    def __exit__(self, *_):
-        self.over.set()
-        self.thread.join()
-
-    def sample(self):
-        pid, before = self.daemon.process.pid, shutil.disk_usage(self.daemon.root).used
-        while not self.over.wait(0.25):
-            sizes = (
-                status_kib(pid, "VmHWM") / 2**10,
-                sum(map(_private_kib, children(pid))) / 2**10,
-                (shutil.disk_usage(self.daemon.root).used - before) / 2**20,
-            )
-            self.update({k: max(0, size - self[k]) for k, size in zip(CAPS, sizes, strict=True)})
 
 
 def _private_kib(pid):

@@ -84,6 +84,16 @@ def queues_turns(neighbour):
 
 
 @noise
+def starts_many_runs(neighbour):
+    run = {"agent": "main", "input": "text 20", "resource": "busy"}
+    with contextlib.closing(Raw(neighbour.path)) as link:
+        link.socket.settimeout(300)
+        frames = ([0, n, "agents.run", [run]] for n in range(2000))
+        link.socket.sendall(b"".join(map(msgpack.packb, frames)))
+        assert all(link.result()["status"] == "completed" for _ in range(2000))
+
+
+@noise
 def lists_many_files(neighbour):
     text = neighbour.ask(call("list_files", pattern="*.py", max_depth=3))
     assert text.endswith("last.py"), text

@@ -7,7 +7,7 @@ import trio
 
 from mastrad import Agent, MastradError, Memory, RunContext, tool
 from mastrad.job import delegation
-from mastrad.runs.admission import MAX_TURNS
+from mastrad.runs.admission import MAX_TURNS, PACED_ABOVE, Admission
 from mastrad.scorers import service
 from mastrad.tools import threads
 from mastrad.tools.threads import SLOTS, SLOTS_FOR_RUN
@@ -176,3 +176,33 @@ async def test_a_run_has_only_so_many_delegations_at_once(open_agent, provider, 
         for _ in range(2):
             text = (await app.run("main", orders(*[("agent-kid", {"prompt": "Hello"})] * 4))).text
             assert (text.count("Hello"), text.count("3 delegations are under way")) == (3, 1)
+
+
+async def test_an_end_user_with_many_runs_takes_one_step_in_each_turn_of_the_loop():
+    admission, began = Admission(trio.lowlevel.checkpoint), []
+
+    async def step(owner, number):
+        await admission.pace(owner)
+        began.append((owner, number))
+
+    for _ in range(PACED_ABOVE):
+        admission.enter("busy", None)
+    assert not await admission.pace("busy")
+    admission.enter("busy", None)
+    async with trio.open_nursery() as nursery:
+        for number in range(50):
+            nursery.start_soon(step, "busy", number)
+        await trio.lowlevel.checkpoint()
+        await step("quiet", 0)
+    assert began.index(("quiet", 0)) < 3 and len(began) == 51
+
+
+def test_turns_that_are_paced_keep_their_order(project, provider):
+    provider.script([gate := Gate(), *says("0")])
+    daemon = project.write(agent(extra="memory=Memory(last_messages=2)")).serve()
+    link = daemon.connect()
+    for id in range(60):
+        link.send(id, "agents.run", agent="main", input=str(id), thread="t", resource="busy")
+    gate.opened.set()
+    assert all(link.result()["status"] == "completed" for _ in range(60))
+    assert [each["messages"][-1]["content"] for each in provider.requests] == [*map(str, range(60))]

@@ -1,6 +1,6 @@
 """What a job runs, and what all the jobs of one run share: its journal and its events."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -130,6 +130,8 @@ class Run:
     runnables: Mapping[str, Runnable]
     """The top-level agents and the workflows by id, as they were when the run began or resumed."""
     bus: Bus[Any]
+    pace: Callable[[Hashable], Awaitable[object]]
+    """Awaited before each step, to share the event loop among end users."""
     models: Models
     deps: Any = attrs.field(repr=False)
 

@@ -72,7 +72,7 @@ class Runs:
     discard_files: Callable[[str], Awaitable[None]]
     recovers: bool
     """Whether this process takes up runs that nobody has asked it for."""
-    admission: Admission = attrs.Factory(Admission)
+    admission: Admission
     workers: dict[str, Worker] = attrs.Factory(dict)
     closed: tuple[str, str] | None = None
     """The code and message with which new runs are refused."""
@@ -87,6 +87,8 @@ class Runs:
         self, new: NewRun, input: Sequence[Message], sink: Sink | None, *, fresh: bool = False
     ) -> RunResult:
         """Starts a run, or joins or returns the one that has its id. A `fresh` id is unused."""
+        if await self.admission.pace(owner_of(new.resource, new.thread, new.run_id)):
+            await self.directory.find(new.agent)  # which a reload may have removed meanwhile
         if new.run_id not in self.workers:
             definitions = self.directory.definitions
             screened = definitions.runnables[new.agent].hooks.screens_input
@@ -327,6 +329,7 @@ class Runs:
             earlier=earlier,
             runnables=definitions.runnables,
             bus=self.bus,
+            pace=self.admission.pace,
             models=self.models,
             deps=self.deps,
         )

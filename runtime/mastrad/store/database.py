@@ -32,6 +32,7 @@ PAUSE = 0.02
 REQUEST_TIMEOUT = 20.0  # how long a client's request waits for a fault to pass
 WIPE_WITHIN = 1.0  # each wipe costs a checkpoint, so many runs share one
 PAGE_SIZE = 4096
+BACKLOG = 32  # units; more than this take the writer several milliseconds
 READERS = 4  # each keeps its descriptors and its cache
 LARGE = 2**18  # bytes; a unit of this size may be the only one that has no room
 
@@ -63,6 +64,7 @@ class Database:
     def __init__(self, path: Path, owners: Owners) -> None:
         self._path, self._owners = path, owners
         self._queue: list[Unit] = []
+        self._committing = 0
         self._last: Unit | None = None
         self._urgent, self._linger = trio.Event(), trio.CancelScope()
         self._thread = trio.CapacityLimiter(1)  # not trio's shared one, which others can exhaust
@@ -125,6 +127,11 @@ class Database:
         if self._last and not self.last_error:
             with trio.move_on_after(LINGER * 3):
                 await self.wait(self._last)
+
+    async def catch_up(self) -> None:
+        """Waits briefly if the writer is behind, as it is while a busy loop holds the GIL."""
+        if len(self._queue) + self._committing > BACKLOG:
+            await self.flush()
 
     async def pause(self) -> None:
         """Leaves the write lock to other processes for a moment, between steps of long work."""
@@ -195,7 +202,9 @@ class Database:
         for unit in batch:
             unit.started = True
         while batch or (self.last_error and not self.fatal):
+            self._committing = len(batch)
             error = await self._in_thread(self._attempt, connection, batch)
+            self._committing = 0
             if error and not self.last_error:
                 log.error("%s", error)
             self.last_error = error

@@ -118,6 +118,8 @@ class Steps:
         """Returns the step's result: from the journal, or else from `work`."""
         await trio.lowlevel.checkpoint()
         job = self._job
+        if position not in self._begun:
+            await job.run.pace(job.owner)
         if call := self._begun.get(position):
             self._check_same(call, name, fingerprint)
         elif fingerprint.exact in self._unmatched:
