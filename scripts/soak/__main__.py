@@ -18,10 +18,10 @@ from scripts.bench import cpu_ms
 from scripts.compare import model_server
 from scripts.compare.meters import reset_peak, status_kib
 from scripts.compare.workbench import scratch_project
+from scripts.soak import neighbour
 from scripts.soak.baseline import Reading
 from scripts.soak.driving import MOST_COMPLAINTS, Soak
 from scripts.soak.model import FaultyConnection
-from scripts.soak.neighbour import live_beside
 from scripts.soak.ordeals import ORDEALS, deaf_for_good
 from scripts.soak.project import FILES
 
@@ -74,7 +74,7 @@ def main():
                     daemon = project.write(FILES).serve()
                     phases(Soak(project, daemon, args.seed, complaints=complaints), args.runs)
             with scratch_project(url) as project:
-                complaints += live_beside(project, args.noise, tell)
+                complaints += neighbour.measure(project, args.noise, tell)
     finally:
         for complaint in complaints[:MOST_COMPLAINTS]:
             print(complaint, file=sys.stderr)

@@ -60,14 +60,19 @@ QUIET_RUNS = [
 ]
 
 
-def live_beside(project, seconds, tell):
-    """Returns the complaints."""
+def serve(project):
     options = {"stderr": subprocess.PIPE, "cwd": project.root}
     daemon = project.write(FILES).serve("--http", "127.0.0.1:0", **options)
     made = daemon.call(
         "workspaces.exec", agent="main", resource="noisy", command=MAKE_FILES, timeout=300
     )
     assert not made["exit_code"], made
+    return daemon
+
+
+def measure(project, seconds, tell):
+    """Returns the complaints."""
+    daemon = serve(project)
     for script, params in QUIET_RUNS:  # or first uses would raise the figure that is compared with
         daemon.run("main", script, resource="quiet", **params)
     complaints, began = [], time.monotonic()

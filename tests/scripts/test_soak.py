@@ -1,15 +1,19 @@
 """The soak, in small: its ordeals pass, and its checks can fail."""
 
+import contextlib
 import sys
 
 import pytest
 import trio
 
+from mastrad.workspace.local.isolation import works
 from scripts.compare import model_server
 from scripts.compare.workbench import scratch_project
+from scripts.soak import neighbour
 from scripts.soak.baseline import Reading
 from scripts.soak.driving import Soak
 from scripts.soak.model import FaultyConnection
+from scripts.soak.noise import NOISES, Neighbour
 from scripts.soak.ordeals import ORDEALS
 from scripts.soak.project import FILES
 
@@ -56,3 +60,16 @@ def test_a_run_that_never_ends_or_was_misreported_is_found(soak):
         "run stuck is running; its client heard None",
         "run lost is None; its client heard completed",
     ]
+
+
+@pytest.mark.skipif(not trio.run(works, "bwrap"), reason="the noises use /dev/shm")
+def test_each_quick_noise_ends_as_it_should():
+    slow = "calls_a_slow_tool", "is_sent_pings", "reads_nothing_over_http2"
+    with model_server.running(FaultyConnection) as url, scratch_project(url) as project:
+        daemon = neighbour.serve(project)
+        noisy = Neighbour(project.root, daemon.socket, port=0)
+        with contextlib.closing(noisy.client):
+            for noise in NOISES:
+                if noise.__name__ not in slow:
+                    noise(noisy)
+        assert [row for row in daemon.call("daemon.status")["children"] if row["error"]] == []
