@@ -1,3 +1,4 @@
+import concurrent.futures
 import json
 import os
 import urllib.parse
@@ -10,6 +11,8 @@ from mastrad.core import scrubber
 from mastrad.core.errors import describe
 from mastrad.core.scrubber import Scrubber, output_scrubber, scrub, scrubbing
 from mastrad.core.secrets import EnvRef, Secret, in_context
+
+UUID = "0a1b2c3d-0a1b-4c2d-8e3f-0a1b2c3d4e5f"
 
 
 @pytest.mark.parametrize(
@@ -25,7 +28,14 @@ def test_a_reference_reads_its_variable(monkeypatch, value, stripped, verbatim):
 
 @pytest.mark.parametrize(
     "pasted",
-    ["sk-live/x+y==", "sk_live_" + "a1B2" * 6, "AKIA" + "Q7" * 8, "hf_" + "aBcD" * 8, "two words"],
+    [
+        "sk-live/x+y==",
+        "sk_live_4eC39HqLyjWD",
+        "sk_live_" + "a1B2" * 6,
+        "AKIA" + "Q7" * 8,
+        "hf_" + "aBcD" * 8,
+        "two words",
+    ],
 )
 def test_a_key_in_place_of_a_name_is_refused_without_being_quoted(pasted):
     with pytest.raises(ValueError, match="not the key") as caught:
@@ -56,6 +66,12 @@ def test_an_unusual_name_is_taken_if_it_could_be_one_or_is_set(monkeypatch):
         ("HOOK", "https://hooks.example/T01/B02/aB3dE5", None, True, False),
         ("POSTGRES_PASSWORD", "postgres", None, True, False),
         ("DB_PASS", "tiger", None, True, False),
+        ("PIN_SECRET", "482913", None, True, False),
+        ("QUOTED", "host=db password='correct horse 9'", "correct horse 9", True, True),
+        ("SORT_KEY", "created_at", None, True, False),
+        ("TOKEN_FILE", "/etc/shop/token", None, True, False),
+        ("FEED", "https://feed.example/?sort_key=name", "name", False, False),
+        ("COOKIE_DOMAIN", "shop.example", None, False, False),
         ("OLLAMA_API_KEY", "ollama", None, False, False),
         ("MAX_TOKENS", "4096", None, False, False),
         ("OLDPWD", "/home/ada/Project2", None, False, False),
@@ -73,7 +89,11 @@ def test_what_counts_as_a_secret_in_the_environment(name, value, secret, in_erro
 @pytest.mark.parametrize(
     ("context", "secret", "in_output"),
     [
-        ({"a": [{"b": ["c0ffee-c0ffee"]}]}, "c0ffee-c0ffee", True),
+        ({"a": [{"b": ["c0ffee00c0ffee11"]}]}, "c0ffee00c0ffee11", True),
+        ({"today": "2027-01-08"}, "2027-01-08", False),
+        ({"order": "ORD-100234"}, "ORD-100234", False),
+        ({"id": UUID}, UUID, False),
+        ({"sort_key": "created_at"}, "created_at", False),
         ({"credentials": {"x": "swordfish"}}, "swordfish", True),
         ({"pin": 482193}, "482193", False),
         ({"name": "Ada Lovelace"}, "Ada Lovelace", False),
@@ -90,13 +110,45 @@ def test_errors_lose_all_of_the_context_and_output_only_its_keys(context, secret
 
 def test_a_secret_is_found_however_it_is_quoted():
     os.environ["A_KEY"] = key = 'line/one+of "the" key\\\nline two of the kéy=='
-    for text in key, repr(key), json.dumps(key), urllib.parse.quote(key), key.split("\n")[1]:
+    for text in (
+        key,
+        repr(key),
+        repr(key.encode()),
+        json.dumps(key),
+        urllib.parse.quote(key),
+        key.split("\n")[1],
+    ):
         assert "line" not in scrub(text)
 
 
 def test_an_error_loses_the_password_of_a_url_that_nobody_declared():
     assert scrub("no route to amqp://u:p4ss@host/") == "no route to amqp://u:[password]@host/"
-    assert scrub("see http://host:80/a@b") == "see http://host:80/a@b"
+    for url in "http://host:80/a@b", "https://host:8443?email=a@b.example":
+        assert scrub(url) == url
+
+
+def test_short_words_in_the_context_and_a_region_do_not_garble_text(monkeypatch):
+    monkeypatch.setenv("REGION", "ap-southeast-2")
+    scrubber.register("REGION", EnvRef("REGION"))
+    with scrubbing(in_context({"role": "user"})):
+        assert scrub("user messages must alternate") == "user messages must alternate"
+        assert output_scrubber().mask("ap-southeast-2") == "ap-southeast-2"
+
+
+def test_a_context_is_searched_whole_by_each_thread_and_again_once_it_has_changed():
+    context = {"ids": [f"id-{n:09}" for n in range(5000)], "token": "first-token"}
+    source = scrubber.context_secrets(context)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert [len(found) for found in pool.map(lambda _: source(), range(4))] == [5001] * 4
+    context["token"] = "second-token"
+    assert source()[-1].text == "second-token"
+
+
+def test_a_long_message_is_cut_but_never_through_a_secret():
+    os.environ["A_KEY"] = "zq-0123456789"
+    for shift in range(14):
+        text = describe(ValueError("." * shift + "zq-0123456789 " * 20_000))
+        assert "zq" not in text and text.endswith("[The rest was cut.]")
 
 
 def test_a_secret_that_holds_or_overlaps_another_is_removed_whole():

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 import trio
+import trio.testing
 
 from mastrad import Agent, MastradError, Memory, RunContext, tool
 from mastrad.job import delegation
@@ -195,6 +196,18 @@ async def test_an_end_user_with_many_runs_takes_one_step_in_each_turn_of_the_loo
         await trio.lowlevel.checkpoint()
         await step("quiet", 0)
     assert began.index(("quiet", 0)) < 3 and len(began) == 51
+
+
+async def test_a_run_that_waits_for_its_turn_can_be_cancelled(open_agent, provider):
+    provider.always([Gate()])
+    async with open_agent() as app, trio.open_nursery() as nursery:
+        for _ in range(PACED_ABOVE + 1):
+            await start(app, "Hi", resource="busy")
+        app.runtime.runs.admission._catch_up = (turn := trio.Event()).wait
+        nursery.start_soon(lambda: start(app, "Hi", resource="busy", run_id="last"))
+        await trio.testing.wait_all_tasks_blocked()
+        trio.lowlevel.current_trio_token().run_sync_soon(turn.set)
+        assert (await app.call("runs.cancel", run_id="last"))["status"] == "cancelled"
 
 
 def test_turns_that_are_paced_keep_their_order(project, provider):

@@ -51,6 +51,10 @@ TOOLS = {
         " env = {'T': ctx.context['token'], 'U': ctx.context['a']['b']['c']}\n"
         " return (await ctx.workspace.execute('echo $T $U', env=env)).stdout"
     ),
+    "own_thread": (
+        "import threading\ndef own_thread(words: str):\n"
+        " (thread := threading.Thread(target=int, args=[words])).start(); thread.join()"
+    ),
     "gated": "from leak import leak\n@tool(require_approval=lambda: leak())\ndef gated(): pass",
 }
 CLOUD = """
@@ -80,6 +84,7 @@ FLOW = """
 """
 COMMANDS = [
     "env",
+    "env | grep --color=always Zq",
     'printf %.9s "$GIVEN"; sleep .2; echo noise >&2; sleep .1; echo "$GIVEN" | cut -c10-',
     'env > saved; yes "$GIT_TOKEN" | head -n 30000',
 ]
@@ -169,6 +174,7 @@ def test_no_planted_secret_reaches_a_log_a_trace_the_store_a_client_or_a_model(p
         planted = [*SECRETS.values(), (project.root / ".mastra/token").read_text().strip()]
 
         calls = [("sync", {"words": WORDS}), *((name, {}) for name in list(TOOLS)[1:5])]
+        calls.append(("own_thread", {"words": WORDS}))
         calls.append(("agent-kid", {"prompt": order("sync", words=WORDS)}))
         assert ask(agent="main", input=orders(*calls), thread="t").text.count("RuntimeError") == 5
         for command in COMMANDS:

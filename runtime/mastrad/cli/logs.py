@@ -1,12 +1,16 @@
 """Formats logs as plain lines or as JSON, with secrets removed."""
 
 import logging
+import sys
+import threading
 import time
+from typing import Any
 
 import msgspec
 
 from mastrad.cli.terminal import sanitize
 from mastrad.core.context import current_run_id
+from mastrad.core.errors import log_fault
 from mastrad.core.scrubber import scrub
 
 
@@ -30,6 +34,12 @@ class Json(logging.Formatter):
         return msgspec.json.encode(line).decode()
 
 
+def _log_uncaught(uncaught: Any) -> None:
+    """Replaces Python's own report, which would print the message with any secret in it."""
+    if isinstance(uncaught.exc_value, Exception):
+        log_fault(logging.getLogger("mastrad"), "a thread or a finalizer", uncaught.exc_value)
+
+
 def log_to_stderr(formatter: logging.Formatter, level: int = logging.INFO) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(formatter)
@@ -38,4 +48,5 @@ def log_to_stderr(formatter: logging.Formatter, level: int = logging.INFO) -> No
     logging._srcfile = None
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.captureWarnings(True)
+    threading.excepthook = sys.unraisablehook = _log_uncaught
     logging.getLogger("mastrad").setLevel(level)

@@ -6,8 +6,7 @@ from typing import Any
 
 import attrs
 
-from mastrad.core.scrubber import lazily, task_secrets
-from mastrad.core.secrets import in_context
+from mastrad.core.scrubber import context_secrets, task_secrets
 
 current_run_id: ContextVar[str] = ContextVar("current_run_id", default="")
 current_owner: ContextVar[Hashable] = ContextVar("current_owner", default=None)
@@ -44,4 +43,4 @@ def enter_run(run_id: str, owner: Hashable, context: dict[str, Any]) -> None:
     """Tells the logs, the limiters and the scrubber which run the current task works for."""
     current_run_id.set(run_id)
     current_owner.set(owner)
-    task_secrets.set((lazily(in_context(context)),) if context else ())
+    task_secrets.set((context_secrets(context),) if context else ())

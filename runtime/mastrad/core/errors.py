@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from mastrad.core.scrubber import scrub
+from mastrad.core.secrets import LONGEST_SECRET
+
+MAX_MESSAGE = 100_000  # characters
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
 
@@ -36,7 +39,11 @@ def leaves(error: BaseException) -> Iterator[BaseException]:
 
 def describe(error: BaseException) -> str:
     """Says what went wrong, with no traceback, exception group or secret."""
-    return scrub("; ".join(map(_describe_one, leaves(error))))
+    text = "; ".join(map(_describe_one, leaves(error)))
+    if len(text) <= MAX_MESSAGE + LONGEST_SECRET:
+        return scrub(text)
+    # The end goes after the scrubbing, since the first cut may divide a secret.
+    return f"{scrub(text[: MAX_MESSAGE + LONGEST_SECRET])[:-LONGEST_SECRET]}\n[The rest was cut.]"
 
 
 def _describe_one(error: BaseException) -> str:

@@ -9,15 +9,23 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from typing import Any
 
 import attrs
 
-from mastrad.core.secrets import SHORTEST_SECRET, EnvRef, Secret, in_setting, in_variable
+from mastrad.core.secrets import (
+    LONGEST_SECRET,
+    SHORTEST_SECRET,
+    EnvRef,
+    Secret,
+    in_context,
+    in_setting,
+    in_variable,
+)
 
 SHORTEST_MASKED = 4
-LONGEST_RESPELLED = 10_000
 MANY = 200  # secrets; above this, one pass over the text first rules most of them out
 
 type Source = Callable[[], Sequence[Secret]]
@@ -25,7 +33,8 @@ type Span = tuple[int, int, str]
 
 task_secrets: ContextVar[tuple[Source, ...]] = ContextVar("task_secrets", default=())
 _settings: dict[tuple[str, str | EnvRef, bool], str] = {}  # to its label, if it has its own
-_URL_PASSWORD = re.compile(r"(://[^\s/@:]{0,256}:)[^\s/\[]{1,256}@")
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]*")
+_URL_PASSWORD = re.compile(r"(://[^\s/@:]{0,256}:)(?!\d+[?#])[^\s/\[]{1,256}@")
 
 
 def register(name: str, value: str | EnvRef, *, secret: bool = False, label: str = "") -> None:
@@ -33,15 +42,17 @@ def register(name: str, value: str | EnvRef, *, secret: bool = False, label: str
     _settings[name, value, secret] = label
 
 
-def lazily(secrets: Iterable[Secret]) -> Source:
-    """Puts off the search for secrets until there is some text to scrub."""
-    return functools.cache(lambda: _respell(secrets))
+def context_secrets(context: Mapping[str, Any]) -> Source:
+    """Searches a context once there is some text to scrub, and again if a tool has changed it."""
+    search = functools.lru_cache(1)(lambda _: _respell(in_context(context)))
+    return lambda: search(repr(context))
 
 
 @contextlib.contextmanager
 def scrubbing(secrets: Iterable[Secret]) -> Iterator[None]:
     """Masks these too, within the block."""
-    token = task_secrets.set((*task_secrets.get(), lazily(secrets)))
+    found = _respell(secrets)
+    token = task_secrets.set((*task_secrets.get(), lambda: found))
     try:
         yield
     finally:
@@ -157,11 +168,12 @@ def _respell(secrets: Iterable[Secret]) -> list[Secret]:
 
     found = []
     for secret in secrets:
-        forms = {text := secret.text}
-        if len(text) <= LONGEST_RESPELLED and not text.isalnum():
+        text = secret.text
+        found.append(secret)
+        if len(text) <= LONGEST_SECRET and not _PLAIN.fullmatch(text):
             data = text.encode(errors="replace")
-            forms |= {repr(text)[1:-1], json.dumps(text)[1:-1], unquote(text)}
+            forms = {repr(text)[1:-1], repr(data)[2:-1], json.dumps(text)[1:-1], unquote(text)}
             forms |= {quote(data), quote(data, safe=""), quote_plus(data)}
             forms |= {line.strip() for line in text.split("\n") if len(line.strip()) >= 16}
-        found += [attrs.evolve(secret, text=f) for f in forms if len(f) >= SHORTEST_MASKED]
-    return found
+            found += [attrs.evolve(secret, text=form) for form in forms - {text}]
+    return [secret for secret in found if len(secret.text) >= SHORTEST_MASKED]

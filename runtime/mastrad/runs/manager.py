@@ -77,6 +77,7 @@ class Runs:
     closed: tuple[str, str] | None = None
     """The code and message with which new runs are refused."""
     _admitting: int = 0
+    _creating: dict[str, trio.Event] = attrs.Factory(dict)
     _changes: WeakValueDictionary[str, trio.Event] = attrs.Factory(WeakValueDictionary)
     _last_turns: WeakValueDictionary[str, Worker] = attrs.Factory(WeakValueDictionary)
 
@@ -87,16 +88,8 @@ class Runs:
         self, new: NewRun, input: Sequence[Message], sink: Sink | None, *, fresh: bool = False
     ) -> RunResult:
         """Starts a run, or joins or returns the one that has its id. A `fresh` id is unused."""
-        if await self.admission.pace(owner_of(new.resource, new.thread, new.run_id)):
-            await self.directory.find(new.agent)  # which a reload may have removed meanwhile
-        if new.run_id not in self.workers:
-            definitions = self.directory.definitions
-            screened = definitions.runnables[new.agent].hooks.screens_input
-            with self._admit(new.resource, new.thread, new.run_id):
-                claimed = await self.store.runs.create(new, () if screened else input, fresh=fresh)
-            if claimed:
-                worker = self._launch(claimed, new, definitions, input, {}, screened)
-                return await self.follow(worker, sink, detach=new.detached)
+        if worker := await self._create(new, input, fresh):
+            return await self.follow(worker, sink, detach=new.detached)
 
         first = await self.stored(new.run_id)
         for key in "resource", "agent", *(["thread"] if new.thread else []):
@@ -258,7 +251,13 @@ class Runs:
         worker = self.workers.get(run_id)
         return worker.job.result if worker else (await self.stored(run_id)).result
 
+    async def wait_created(self, run_id: str) -> None:
+        """Waits if a request for that run has come, and has yet to have its turn."""
+        if (created := self._creating.get(run_id)) is not None:
+            await created.wait()
+
     async def stored(self, run_id: str) -> StoredRun:
+        await self.wait_created(run_id)
         if run := await self.store.runs.get(run_id):
             return run
         raise MastradError("run_not_found", f"there is no run {run_id!r}. See `runs.list`.")
@@ -305,6 +304,23 @@ class Runs:
         finally:
             self._admitting -= 1
             self.admission.leave(owner, thread)
+
+    async def _create(self, new: NewRun, input: Sequence[Message], fresh: bool) -> Worker | None:
+        """Stores and launches a run, in its turn. Returns `None` if its id is taken."""
+        created = self._creating.setdefault(new.run_id, trio.Event())
+        try:
+            if await self.admission.pace(owner_of(new.resource, new.thread, new.run_id)):
+                await self.directory.find(new.agent)  # which a reload may have removed meanwhile
+            if new.run_id in self.workers:
+                return None
+            definitions = self.directory.definitions
+            screened = definitions.runnables[new.agent].hooks.screens_input
+            with self._admit(new.resource, new.thread, new.run_id):
+                claimed = await self.store.runs.create(new, () if screened else input, fresh=fresh)
+            return self._launch(claimed, new, definitions, input, {}, screened) if claimed else None
+        finally:
+            self._creating.pop(new.run_id, None)
+            created.set()
 
     def _launch(
         self,

@@ -33,6 +33,7 @@ NO_VALUE = msgspec.UNSET
 
 async def cancel(runs: Runs, run_id: str) -> RunResult:
     """Stops a run. If its worker does not respond in time, the claim is taken from it."""
+    await runs.wait_created(run_id)
     deadline = math.inf
     while True:
         if worker := runs.workers.get(run_id):

@@ -12,7 +12,7 @@ import attrs
 from mastrad.core import scrubber
 from mastrad.core.convert import Fault
 from mastrad.core.errors import MastradError, suggest
-from mastrad.core.secrets import EnvRef, check_variable, embedded, is_secret_name
+from mastrad.core.secrets import EnvRef, check_variable, holds_secret, is_secret_name
 from mastrad.workspace.providers import Provider
 
 Keys = tuple[str, ...]
@@ -196,7 +196,7 @@ def _is_literal(value: Any, secret: bool) -> bool:
     """Says whether a value spells out a secret."""
     if _is_reference(value):
         return not _names_variable(value)
-    return (secret and value is not None) or (isinstance(value, str) and any(embedded(value)))
+    return (secret and value is not None) or (isinstance(value, str) and holds_secret(value))
 
 
 def _leaves(provider: Provider, config: Mapping[str, Any]) -> list[tuple[Keys, Any, bool]]:

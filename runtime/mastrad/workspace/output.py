@@ -8,7 +8,7 @@ import attrs
 import msgspec
 
 from mastrad.core.scrubber import output_scrubber, scrubbing
-from mastrad.core.secrets import in_variable
+from mastrad.core.secrets import in_given
 from mastrad.workspace.providers import TIMED_OUT, CommandResult, EnvVars, OnOutput, Sandbox
 
 MAX_OUTPUT = 2**19  # characters kept of each stream
@@ -28,7 +28,7 @@ class Command:
     async def run(self, sandbox: Sandbox | None) -> CommandResult:
         """Runs it, and checks, scrubs and bounds what the provider streams and returns."""
         assert sandbox
-        with scrubbing(secret for pair in self.env.items() for secret in in_variable(*pair)):
+        with scrubbing(secret for pair in self.env.items() for secret in in_given(*pair)):
             scrubber = output_scrubber()
             stream = scrubber.stream()
 
