@@ -141,7 +141,7 @@ async def test_the_thread_goes_on_without_the_image_that_is_refused(open_agent, 
 
 
 @MEMORIES
-async def test_a_tools_attachment_gives_way_at_the_cost_of_one_request(
+async def test_a_tools_attachment_gives_way_at_the_cost_of_two_requests(
     open_agent, provider, memory
 ):
     provider.script(call("shot"), "Seen")
@@ -149,7 +149,7 @@ async def test_a_tools_attachment_gives_way_at_the_cost_of_one_request(
     tools = {"shot": lambda: Attachment(b"\x89PNG", name="shot.png")}
     async with open_agent(memory=memory, tools=tools) as app:
         assert (await say(app, "Look", "Hi", "Again")).text == "ok"
-    assert len(provider.requests) == 5 and f"{NOTE} shot.png" in provider.results()[0]
+    assert len(provider.requests) == 6 and f"{NOTE} shot.png" in provider.results()[0]
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -193,6 +193,27 @@ async def test_a_turns_own_fault_fails_it_and_costs_the_thread_nothing(
     assert "good.png" in last(provider) and "refused it" not in last(provider)
 
 
+@pytest.mark.parametrize(
+    "refusals",
+    [[error(400, "Please try again")], [error(403, "No")], [error(503, "Vision is down")] * 2],
+)
+async def test_a_fault_that_passes_costs_the_thread_nothing(open_agent, provider, refusals):
+    provider.always("ok")
+    async with open_agent(memory=Memory(), max_retries=0) as app:
+        await say(app, linked("good.png"))
+        provider.script(*refusals)
+        assert (await say(app, "Hi", "Again")).text == "ok"
+    assert "good.png" in last(provider) and "refused it" not in last(provider)
+
+
+async def test_the_last_two_photos_are_kept_if_they_fit(open_agent, provider, monkeypatch):
+    monkeypatch.setattr(turns, "MAX_ATTACHED", 8000)
+    provider.always("ok")
+    async with open_agent(memory=Memory()) as app:
+        await say(app, *(attached(f"{n}.pdf", 3000) for n in range(3)), "Compare the last two")
+    assert last(provider).count("base64") == 2
+
+
 async def test_images_that_are_too_many_only_beside_new_ones_come_back(open_agent, provider):
     provider.always(lambda r: Refusal(400) if str(r).count(".png") > 2 else "ok")
     async with open_agent(memory=Memory()) as app:
@@ -209,7 +230,7 @@ async def test_a_search_is_bounded_and_the_next_turns_finish_it(open_agent, prov
         await say(app, linked(*(f"expired{n}" for n in range(20)), "good.png"))
         provider.always(refusing("expired", Refusal(400)))
         assert (await say(app, "Hi")).text == "ok"
-        assert len(provider.requests) == 1 + refusals.MAX_PROBES + 4
+        assert len(provider.requests) == 1 + refusals.MAX_PROBES + 5
         await say(app, "Hi")
         sent = len(provider.requests)
         await say(app, "Hi")

@@ -27,6 +27,7 @@ from mastrad.core.secrets import (
 
 SHORTEST_MASKED = 4
 MANY = 200  # secrets; above this, one pass over the text first rules most of them out
+COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 type Source = Callable[[], Sequence[Secret]]
 type Span = tuple[int, int, str]
@@ -79,9 +80,16 @@ class Scrubber:
         return cls({secret.text: f"[{secret.label}]" for secret in secrets})
 
     def mask(self, text: str) -> str:
-        return _replace(text, self.find(text))
+        return _replace(*self.find(text))
 
-    def find(self, text: str) -> list[Span]:
+    def find(self, text: str) -> tuple[str, list[Span]]:
+        """Returns the text and its secrets' places. It loses its colours if they divide one."""
+        spans = self._find(text)
+        if "\x1b" in text and len(more := self._find(plain := COLOURS.sub("", text))) > len(spans):
+            return plain, more
+        return text, spans
+
+    def _find(self, text: str) -> list[Span]:
         """Lists the secrets' places in order. A short one counts only as a whole word."""
         secrets: Iterable[str] = self._labels
         if len(self._labels) > MANY:
@@ -120,10 +128,10 @@ class StreamScrubber:
     _held: str = attrs.field(default="", repr=False)
 
     def feed(self, piece: str) -> str:
-        text = self._held + piece
+        text, spans = self._scrubber.find(self._held + piece)
         first = max(len(text) - self._longest, *(text.rfind(each) + 1 for each in self._breaks))
         begins = (n for n in range(first, len(text)) if text[n : n + 2] in self._starts)
-        cut, spans = next(begins, len(text)), self._scrubber.find(text)
+        cut = next(begins, len(text))
         for start, end, _ in reversed(spans):
             cut = start if start < cut < end else cut
         self._held = text[cut:]

@@ -28,6 +28,7 @@ _NEUTRAL = Message("Reply with OK.")
 _OF_ATTACHMENT = re.compile(
     r"HTTP 413|image|\bpdf\b|multimodal|\bvision\b|mime.?type", re.IGNORECASE
 )
+_OUTAGE = re.compile(r"HTTP 5(?!00)")  # some servers answer a bad image with 500
 _OF_TEXT = re.compile(
     r"HTTP (403|422|451)|content|\bmessages\b|\binput\b|prompt|polic(y|ies)|filter|safety|flagged"
     r"|moderat|blocked|prohibited|inappropriate|sensitive|guardrail|invalid argument"
@@ -117,9 +118,13 @@ class _Search:
             for index in newest_first
             for position in range(len(attachments_of(self._earlier[index])))
         ]
+        may_be_text = self._earlier and _OF_TEXT.search(retry.reason)
+        # A refusal that is not repeated was the provider's fault, and must cost the thread nothing.
+        if (attachments or may_be_text) and (reply := await self._ask(None, retry, emit)):
+            return reply
         if attachments and (reply := await self._ask_without_some(attachments, retry, emit)):
             return reply
-        if self._earlier and _OF_TEXT.search(retry.reason):
+        if may_be_text:
             everything = [*map(_Suspect, newest_first), *attachments]
             return await self._ask_without_some(everything, retry, emit)
         return None
@@ -136,9 +141,23 @@ class _Search:
             if not (lasting or (only_attachments and self._own_attachments)):
                 return None
         refused = await self._bisect(suspects, [])
+        if not (reply := await self._ask(self._without(refused), retry, emit)):
+            return None
+        log.warning("run %s left out part of its thread, which was refused", self._job.run.id)
+        if lasting and not _OUTAGE.search(retry.reason):
+            proven = [suspect for suspect in refused if suspect not in self._untested]
+            whole = {suspect.index for suspect in proven if suspect.attachment is None}
+            self._history.store(self._replacements(proven), whole)
+        self._history.replace(self._replacements(refused))
+        return reply
+
+    async def _ask(
+        self, messages: Sequence[AnyMessage] | None, retry: Retry, emit: Emit
+    ) -> Reply | None:
+        """Starts the step over, for the user to see. Returns `None` if it is refused."""
         await emit(retry)
         try:
-            reply = await self._send(self._without(refused), emit)
+            reply = await self._send(messages, emit)
         except ModelError as error:
             if not _is_refusal(error):
                 raise
@@ -146,12 +165,6 @@ class _Search:
         if _is_blocked(reply):
             self._job.record(SideRequest(reply.model, reply.usage, reply.cost))
             return None
-        log.warning("run %s left out part of its thread, which was refused", self._job.run.id)
-        if lasting:
-            proven = [suspect for suspect in refused if suspect not in self._untested]
-            whole = {suspect.index for suspect in proven if suspect.attachment is None}
-            self._history.store(self._replacements(proven), whole)
-        self._history.replace(self._replacements(refused))
         return reply
 
     async def _bisect(self, suspects: list[_Suspect], absent: list[_Suspect]) -> list[_Suspect]:

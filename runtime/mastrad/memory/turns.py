@@ -162,7 +162,7 @@ class _AttachmentBudget:
         """Once the budget has run out, frees enough that the next turns change nothing."""
         used = 0.0
         for index, (turn, share) in enumerate(self._kept if self._used > 1 else ()):
-            if (used := used + share) > 0.5 and index:
+            if (used := used + share) > 0.5 and index > 1:  # "compare the last two" is common
                 for n, message in turn.entries.items():
                     self._drop(turn, n, attachments_of(message))
 

@@ -15,7 +15,6 @@ import trio
 from mastrad.core.context import RunContext
 from mastrad.core.errors import MastradError
 from mastrad.core.problems import Location, Problems
-from mastrad.core.scrubber import output_scrubber
 from mastrad.tools.definition import Tool, ToolOptions, make_tool
 from mastrad.workspace import text
 from mastrad.workspace.actor import Process
@@ -177,7 +176,6 @@ async def _report(ctx: RunContext, process: Process, tail: int) -> str:
 async def _shorten(ctx: RunContext, output: str, tail: int) -> str:
     if "\x1b" in output:
         output = "".join(await workspace_of(ctx).share.collect(text.without_colours(output)))
-        output = output_scrubber().mask(output)  # the codes may have divided a secret
     output, cut = output.removesuffix("\n"), ""
     if 0 < tail <= min(output.count("\n"), MAX_RESULT):  # more lines than that are clipped anyway
         output = "\n".join(output.rsplit("\n", tail)[1:])
