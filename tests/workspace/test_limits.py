@@ -254,6 +254,30 @@ async def test_one_end_user_leaves_room_for_others(small_disk, start, kind):
     await LocalFilesystem.of(configure(small_disk, "e")).write("f", bytes(4 * MB + 1))
 
 
+async def test_anothers_writes_leave_an_end_user_her_files_and_her_edits(small_disk, start):
+    ann, bob = await start(small_disk), await start(small_disk, "b", "bob")
+    await ann.succeeds("head -c 70000000 /dev/zero >data; echo v1 >notes; seq 100000 >table")
+    await bob.meets("one end user's files", "yes >f")
+    rewrite = python("text = open('table').read()", "open('table', 'w').write(text)")
+    await ann.succeeds(f"echo v2 >notes && {rewrite} && cp table copy")
+    await ann.files.write("new", b"hi")
+    await ann.succeeds(": >data; sleep 0.2; head -c 70000000 /dev/zero >data")
+    assert await ann.succeeds("cat notes; tail -1 table") == "v2\n100000\n"
+
+
+async def test_the_allowance_past_a_share_is_given_once(small_disk, start):
+    ann = await start(small_disk)
+    await ann.succeeds("head -c 70M /dev/zero >data")
+    await (await start(small_disk, "b", "bob")).meets("one end user's files", "yes >f")
+    free = shutil.disk_usage(small_disk).free
+    with pytest.raises(OSError, match="one end user's files"):
+        for n in range(4):  # of 40 MB, the allowance is 1.25
+            await LocalFilesystem.of(configure(small_disk, str(n))).write("f", bytes(MB // 3))
+    for n in range(30):
+        await ann(f"head -c 1M /dev/zero >f{n}")
+    assert free - shutil.disk_usage(small_disk).free < 8 * MB
+
+
 async def test_files_that_everyone_shares_may_take_all_but_the_reserve(small_disk, start):
     sh = await start(small_disk, owner="")
     await sh.succeeds("head -c 149M /dev/zero >f && rm f")
@@ -271,6 +295,8 @@ async def test_the_stores_reserve_is_kept(small_disk, start):
         sh = await start(small_disk, "a", "a")
         await sh.meets("disk is full, but for the store's reserve", "echo x >>f")
         await sh.meets("disk is full, but for the store's reserve", "mkdir d")
+        await sh.meets("disk is full, but for the store's reserve", "echo x >f")
+        assert await sh.succeeds("echo >/dev/null; head -1 f") == "y\n"
         with pytest.raises(OSError, match="disk is full, but for the store's reserve"):
             await quiet.files.write("f", b"x")
         await sh.succeeds("rm f")

@@ -74,13 +74,18 @@ def apply(policy: Any) -> list[int]:
 
 
 def forbid_new_files() -> None:
-    """Does so for good, where the kernel has Landlock."""
-    try:
-        ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", _MAKE_ANYTHING), 8, 0)
-    except OSError:
+    """Does so for good, where the kernel has Landlock.
+
+    From Linux 6.2 it forbids truncation too, so that a rewrite fails before it empties the file.
+    """
+    for rights in _MAKE_ANYTHING | _TRUNCATE, _MAKE_ANYTHING:
+        try:
+            ruleset = _call("syscall", _CREATE_RULESET, struct.pack("Q", rights), 8, 0)
+        except OSError:
+            continue
+        _call("syscall", _RESTRICT_SELF, ruleset, 0)
+        os.close(ruleset)
         return
-    _call("syscall", _RESTRICT_SELF, ruleset, 0)
-    os.close(ruleset)
 
 
 def _landlock(policy: Any) -> None:

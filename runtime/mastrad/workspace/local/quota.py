@@ -2,6 +2,8 @@
 
 Three limits apply: the workspace's own, the store's reserve, and the end user's share. The share
 follows `FairLimiter`'s rule: an end user may hold no more than is still free above the reserve.
+Others' writes shrink a share after the fact, so an end user also has a ceiling, which they cannot
+lower: what the user held on passing the share, and a small allowance.
 
 Measuring walks the files, so its result is kept in a record. Between two measurements the workspace
 has grown by no more than the disk has, unless others freed space, so a timer measures it too.
@@ -23,13 +25,14 @@ MB = 2**20
 MAX_RESERVE = 1024 * MB
 MAX_RESERVED_INODES = 16_384
 FASTEST = 4096 * MB  # bytes a second that a command is taken to fill, of disk or of memory
+ALLOWANCE = 32  # a ceiling leaves one part in this many of the room above the reserve
 REST = 100  # the timer waits this many times as long as the last measurement took
 UNLINKED_LIFETIME = 60.0  # so that a figure left by a killed exec server stops counting
 
 # A full workspace can still make small files, as in `rm big && echo done >log`, up to a point.
 SMALL_FILE, SMALL_FILES = 64 * 1024, 16 * MB
 
-_MEASURED, _UNLINKED = struct.Struct("5q2d"), struct.Struct("qd")
+_MEASURED, _UNLINKED = struct.Struct("5q2d2q?"), struct.Struct("qd")
 
 
 class Disk:
@@ -61,12 +64,37 @@ class Record:
         self.taken: int = fields[4]  # of the whole disk
         self.measured_at: float = fields[5]
         self.duration: float = fields[6]
+        self.ceiling: tuple[int, int] = fields[7:9]  # the end user's, in bytes and in files
+        self.is_past_share: bool = fields[9]
         unlinked, seen_at = _UNLINKED.unpack_from(data, _MEASURED.size)
         self.unlinked: int = unlinked if abs(time.time() - seen_at) < UNLINKED_LIFETIME else 0
 
     def pack(self) -> bytes:
         sizes = self.size, self.files, self.others_size, self.others_files, self.taken
-        return _MEASURED.pack(*sizes, self.measured_at, self.duration)
+        times = self.measured_at, self.duration
+        return _MEASURED.pack(*sizes, *times, *self.ceiling, self.is_past_share)
+
+    @property
+    def held(self) -> tuple[int, int]:
+        """The bytes and the files in all of the end user's workspaces."""
+        return self.size + self.unlinked + self.others_size, self.files + self.others_files
+
+    def below(self, size: int, files: int) -> int:
+        """Returns how many more bytes the end user can take before holding either amount."""
+        return min(size - self.held[0], (files - self.held[1]) * tree.BLOCK)
+
+    def set_ceiling(self, last: Record, disk: Disk, may_lower: bool) -> None:
+        """Renews the ceiling, unless the end user was past their share at `last` and still is."""
+        self.ceiling, self.is_past_share = last.ceiling, last.is_past_share
+        if (room := min(disk.room, disk.inodes * tree.BLOCK)) <= 0:
+            return
+        self.is_past_share = self.below(disk.room, disk.inodes) <= 0
+        if not (self.is_past_share and last.is_past_share):
+            size, files = (0, 0) if may_lower else last.ceiling
+            self.ceiling = (
+                max(size, self.held[0] + room // ALLOWANCE),
+                max(files, self.held[1] + room // ALLOWANCE // tree.BLOCK),
+            )
 
     def is_due(self, rest: int = REST, at_least: float = 0.0) -> bool:
         return not 0 <= time.time() - self.measured_at < max(rest * self.duration, at_least)
@@ -83,10 +111,12 @@ class Usage:
         # The most that it could hold, and so its largest file, if it first deleted all that it has.
         capacity = {"disk": quota.limit, "reserve": disks[0].room + self.size}
         if quota.has_owner and self.above_reserve > 0:
-            room = disks[0].room - self.size - record.others_size
-            inodes = disks[0].inodes - record.files - record.others_files
-            left["share"] = (min(room, inodes * tree.BLOCK) - growth) // 2
-            capacity["share"] = self.size + room // 2
+            share = (record.below(disks[0].room, disks[0].inodes) - growth) // 2
+            left["share"] = max(share, record.below(*record.ceiling) - growth)
+            held = record.held[0]
+            more = max((disks[0].room - held) // 2, record.ceiling[0] - held, 0)
+            capacity["share"] = self.size + more
+        self._is_over_quota = left["disk"] <= 0
         self.left, self.nearest = min(zip(left.values(), left, strict=True))
         self.capacity, self.capacity_limit = min(zip(capacity.values(), capacity, strict=True))
 
@@ -95,7 +125,10 @@ class Usage:
         """The limit on the size of a command's files. With 0, it cannot make empty ones either."""
         if self.left > 0:
             return self.capacity
-        return SMALL_FILE if -self.left < min(SMALL_FILES, self.above_reserve // 8) else 0
+        if -self.left >= min(SMALL_FILES, self.above_reserve // 8):
+            return 0
+        # At the share, a file can still be rewritten. The watcher stops any growth.
+        return SMALL_FILE if self._is_over_quota else max(SMALL_FILE, self.capacity)
 
 
 class Quota:
@@ -123,21 +156,27 @@ class Quota:
         self._record, self._least_taken = record, min(self._least_taken, taken)
         return Usage(record, disks, self, taken - self._least_taken)
 
-    def measure(self) -> Usage:
-        """Walks the files, and records the result."""
+    def measure(self, *, during_command: bool = False) -> Usage:
+        """Walks the files, and records the result.
+
+        A command may have emptied a file in order to rewrite it, so it keeps its ceiling.
+        """
         record, began = Record(), time.thread_time()
         record.taken = sum(Disk(path).taken for path in self.disks)
         for folder in self._folders():
             size, files = _measure(folder, self._checkpoint)
             record.size, record.files = record.size + size, record.files + files
         owner, name = os.path.split(self.path)
-        for other in read_records(owner, but=name):
+        for other in (others := read_records(owner, but=name)):
             record.others_size += other.size + other.unlinked
             record.others_files += other.files
-        record.unlinked = (_read(self.path) or self._record).unlinked
+        own, disks = _read(self.path) or self._record, [Disk(path) for path in self.disks]
+        record.unlinked = own.unlinked
+        last = max([own, *others], key=lambda each: each.measured_at)
+        record.set_ceiling(last, disks[0], may_lower=not during_command)
         record.measured_at, record.duration = time.time(), time.thread_time() - began
         self._save(record)
-        return Usage(record, [Disk(path) for path in self.disks], self, 0)
+        return Usage(record, disks, self, 0)
 
     def require(self, size: int, files: int) -> None:
         """Counts what is about to be written, or raises `OSError` if it does not fit."""

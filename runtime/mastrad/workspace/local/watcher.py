@@ -137,7 +137,7 @@ class DiskMeter:
         if not active or not (usage.left <= 0 or usage.record.is_due(rest)):
             return usage, []
         old_size = usage.record.size + self._unlinked_before
-        usage = self._quota.measure()
+        usage = self._quota.measure(during_command=True)
         self._before, self._unlinked_before = {c.worker: c for c in commands}, self.unlinked
         growth = usage.size - old_size
         written = {each: each.written_since(before[each], self._devices) for each in active}
