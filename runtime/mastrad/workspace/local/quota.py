@@ -110,7 +110,7 @@ class Usage:
         left = {"disk": quota.limit - self.size - growth, "reserve": self.above_reserve}
         # The most that it could hold, and so its largest file, if it first deleted all that it has.
         capacity = {"disk": quota.limit, "reserve": disks[0].room + self.size}
-        if quota.has_owner and self.above_reserve > 0:
+        if self.above_reserve > 0:
             share = (record.below(disks[0].room, disks[0].inodes) - growth) // 2
             left["share"] = max(share, record.below(*record.ceiling) - growth)
             held = record.held[0]
@@ -135,14 +135,13 @@ class Quota:
     def __init__(
         self,
         limit: int,
-        has_owner: bool,
         record: str,
         disks: Sequence[str],
         folders: Callable[[], Sequence[str]],
         checkpoint: Callable[[], None] = lambda: None,
     ) -> None:
         """`disks` has a path on each, the files' first. `checkpoint` may raise to end a walk."""
-        self.limit, self.has_owner, self.path, self.disks = limit, has_owner, record, disks
+        self.limit, self.path, self.disks = limit, record, disks
         self._folders, self._checkpoint = folders, checkpoint
         self._record, self._least_taken = Record(), 0
 
@@ -204,7 +203,8 @@ class Quota:
         reserve = f"the store's reserve of {Disk(self.disks[-1]).reserve // MB} MB"
         cause = f"the disk is full, but for {reserve}"
         if limit == "share":
-            cause = f"one end user's files may take half of the disk's room above {reserve}"
+            whose = "one end user's files, or all shared files,"
+            cause = f"{whose} may take half of the disk's room above {reserve}"
         return f"{cause}. Delete some files, or enlarge the disk: `max_disk_mb` cannot raise this."
 
     def _save(self, record: Record) -> None:

@@ -38,7 +38,7 @@ def open_quota(config: Config, root: Path) -> Quota:
         return [*files, *temporaries(folder, in_use=True)]
 
     checkpoint = trio.from_thread.check_cancelled
-    return Quota(limit, bool(config.owner), str(record), disks, folders, checkpoint)
+    return Quota(limit, str(record), disks, folders, checkpoint)
 
 
 def _link(file: Path, name: Path) -> None:

@@ -88,7 +88,7 @@ class LocalSandbox:
             wrapper += ["--ro-bind", str(_HERE), f"{code}/local", "--remount-ro", "/", "--"]
         files = attrs.evolve(files, mount_point=home)
         policy |= {
-            "quota": (quota.limit, quota.has_owner, record, [home, tmp][-len(quota.disks) :]),
+            "quota": (quota.limit, record, [home, tmp][-len(quota.disks) :]),
             "counted": [tmp] if config.read_only else [home, tmp],
             "private_fds": private_fds,
         }

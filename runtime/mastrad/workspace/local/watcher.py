@@ -27,8 +27,8 @@ class Watcher:
     def __init__(self, policy: Any, workers: Collection[int], shared: SharedMemory | None) -> None:
         self._workers, self._max_processes = workers, policy["max_processes"]
         self._memory = MemoryMeter(policy["max_memory"], shared, policy["calls"].get("kcmp"))
-        limit, has_owner, record, disks = policy["quota"]
-        self._disk = DiskMeter(Quota(limit, has_owner, record, disks, lambda: policy["counted"]))
+        limit, record, disks = policy["quota"]
+        self._disk = DiskMeter(Quota(limit, record, disks, lambda: policy["counted"]))
         self._tick, self._due = TICK, 0.0
         self._busy: set[int] = set()
         self._paused: set[int] = set()
