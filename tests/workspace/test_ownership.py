@@ -134,6 +134,25 @@ async def test_deleting_a_thread_erases_the_files_that_were_its_alone(
         assert notes(project) == (2 if scope == "resource" else 1)
 
 
+@pytest.mark.parametrize("scope", ["resource", "thread"])
+async def test_deleting_a_thread_erases_what_was_uploaded_before_it_began(
+    open_agent, provider, project, filesystem, scope
+):
+    workspace = Workspace(filesystem=filesystem, scope=scope)
+    async with open_agent(memory=Memory(), workspace=workspace) as app:
+        upload = {"agent": "main", "path": "note", "content": "Kept"}
+        for thread in "hers", "never", "plain":
+            await app.call("workspaces.write_file", thread=thread, **upload)
+        await app.run("main", "Hi", thread="hers", resource="ann")
+        provider.script(READ)
+        assert "Kept" in (await app.run("main", "Read", thread="plain")).text
+        await app.call("threads.delete", thread="hers")
+        for thread, resource, left in ("plain", "bob", 2), ("never", "bob", 2), ("never", None, 1):
+            with pytest.raises(MastradError) as refusal:
+                await app.call("threads.delete", thread=thread, resource=resource)
+            assert (refusal.value.code, notes(project)) == ("thread_not_found", left)
+
+
 async def fail(folder):
     raise RecursionError
 

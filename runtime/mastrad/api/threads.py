@@ -152,7 +152,13 @@ async def export_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> d
 @method("threads.delete")
 async def delete_thread(runtime: Runtime, params: ThreadParams, sink: Sink) -> dict[str, Any]:
     """Erases a thread, with its runs, its notes, its own files and its part of the recall index."""
-    thread = await runtime.store.threads.get(params.thread, params.resource, hidden=True)
+    threads = runtime.store.threads
+    # Files can be uploaded for a thread that then never begins.
+    exists = await threads.page(Page(), hidden=True, thread=params.thread)
+    if not exists and not await runtime.workspaces.erase.thread(params.resource, params.thread):
+        message = f"there is no thread {params.thread!r}, but some files for it remain."
+        raise MastradError("file_error", f"{message} The log says why. Delete it again.")
+    thread = await threads.get(params.thread, params.resource, hidden=True)
     await runtime.sweeper.delete_thread(params.thread, thread.resource)
     return _without_id(thread)
 

@@ -112,7 +112,9 @@ class Sweeper:
             if erased := await store.runs.erase_turns_files(thread, of_turns):
                 await store.threads.delete_turns(thread)  # only their ids lead to their files
             await store.memory.delete_thread(thread, resumed=resumed)
-            if not (await erase.thread(resource, thread) and erased):
+            for owner in {resource, None}:  # an upload may be older than the thread's resource
+                erased &= await erase.thread(owner, thread)
+            if not erased:
                 message = f"thread {thread!r} is hidden, but some of its files remain."
                 fix = f"The log says why. They are tried again every {RETRY_DELETION:g} s."
                 raise MastradError("file_error", f"{message} {fix}")
