@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import shutil
 
 import msgpack
 import pytest
@@ -151,6 +152,34 @@ async def test_deleting_a_thread_erases_what_was_uploaded_before_it_began(
             with pytest.raises(MastradError) as refusal:
                 await app.call("threads.delete", thread=thread, resource=resource)
             assert (refusal.value.code, notes(project)) == ("thread_not_found", left)
+
+
+async def test_a_broken_store_holds_up_only_the_threads_that_used_it(
+    open_agent, project, monkeypatch
+):
+    monkeypatch.setattr(sweeper, "RETRY_DELETION", 0)
+    monkeypatch.setenv("REPORTS_URL", url := f"{project.root}/data")
+    store = {"provider": "fsspec", "config": {"url": {"env": "REPORTS_URL"}}}
+    async with open_agent(memory=Memory()) as app:
+        await app.call("editor.workspaces.create", id="w", filesystem=store)
+        upload = {"workspace": "w", "path": "note", "content": "Kept"}
+        for thread in "unmarked", "used", "unused":
+            await app.run("main", "Hi", thread=thread)
+        await app.call("workspaces.write_file", thread="unmarked", **upload)
+        shutil.rmtree(project.root / ".mastra/workspaces")
+        await app.call("threads.delete", thread="unmarked")
+        assert not notes(project)
+
+        await app.call("workspaces.write_file", thread="used", **upload)
+        monkeypatch.delenv("REPORTS_URL")
+        await app.call("threads.delete", thread="unused")
+        for _ in range(2):
+            with pytest.raises(MastradError, match="some of its files remain"):
+                await app.call("threads.delete", thread="used")
+        monkeypatch.setenv("REPORTS_URL", url)
+        while await app.runtime.store.threads.half_deleted():
+            await trio.sleep(0.01)
+        assert not notes(project)
 
 
 async def fail(folder):

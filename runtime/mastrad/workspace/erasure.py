@@ -89,16 +89,22 @@ class Eraser:
         It looks under a `base_path` or a `url` only for workspaces with one of the `scopes`.
         """
         await self._service.close(names)
-        failed: set[str] = set()
-        for folder in self._state.glob("workspaces/*/"):
-            failed |= await self._remove(folder, names)
+        left: dict[Path, set[str]] = {}
         for workspace in await self._service.all():
             if workspace.spec.scope in scopes and _is_outside_state(workspace):
-                left = set(names)
+                folder = self._folder(workspace)
+                # A tenant's folder here marks that it has opened the workspace, so it goes last.
+                # The others are tried too, since older state folders have no such marks.
+                left[folder] = {name for name in names if (folder / name).exists()}
                 with _logged(f"workspace {workspace.id!r}"):
-                    left = await self._erase_outside_state(workspace, names)
-                failed |= left
+                    left[folder] = await self._erase_outside_state(workspace, names)
+        failed = set[str]().union(*left.values())
+        for folder in self._state.glob("workspaces/*/"):
+            failed |= await self._remove(folder, set(names).difference(left.get(folder, ())))
         return failed
+
+    def _folder(self, workspace: ResolvedWorkspace) -> Path:
+        return self._state / "workspaces" / tenants.folder_name(workspace.id)
 
     async def _erase_outside_state(
         self, workspace: ResolvedWorkspace, names: Collection[str]
@@ -112,7 +118,7 @@ class Eraser:
                 await live.files.delete(name, True)
 
         # With no tenant, the root is the folder that holds every tenant's.
-        folder = self._state / "workspaces" / tenants.folder_name(workspace.id) / "shared"
+        folder = self._folder(workspace) / "shared"
         config = Config(folder=folder, private=(self._service.catalog.root, self._state))
         async with open_workspace(attrs.evolve(workspace, sandbox=None), config) as live:
             if isinstance(live.files, LocalFilesystem):
@@ -147,4 +153,4 @@ def _logged(place: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.warning("files in %s were not deleted, and are tried again: %s", place, describe(error))
+        log.warning("files in %s were not deleted: %s", place, describe(error))

@@ -11,6 +11,7 @@ from typing import Any
 import fsspec
 import trio
 
+from mastrad.workspace.local.folders import make_private
 from mastrad.workspace.providers import Config, Entry, os_error
 
 THREADS = 64  # of its own, so that a store that hangs takes none that others need
@@ -24,6 +25,8 @@ class FsspecFilesystem:
         options = {**config["options"], "skip_instance_cache": True}
         self._store, root = fsspec.core.url_to_fs(config["url"], **options)
         self._root = posixpath.join(root, config.tenant)
+        if config.tenant:
+            make_private(config.folder)  # which tells the eraser that this tenant may have files
         self._threads = trio.CapacityLimiter(THREADS)
         names = self._store.protocol
         self._flat = not _OBJECT_STORES.isdisjoint([names] if isinstance(names, str) else names)
