@@ -200,6 +200,13 @@ async def test_every_kind_of_file_counts(start, kind):
     await sh.succeeds("head -c 9M /dev/zero >f")
 
 
+async def test_words_on_stderr_meet_no_limit(start):
+    sh = await start(max_disk_mb=10)
+    for code in 0, 1:
+        result = await sh(f"echo 'error: File too large' >&2; exit {code}")
+        assert result.stderr == "error: File too large\n"
+
+
 async def test_short_commands_cannot_add_up_past_the_quota(start):
     sh = await start(max_disk_mb=2)
     for n in range(10):

@@ -245,7 +245,9 @@ def _limit_met(reported: str, code: int | None, stderr: str, before: Usage, afte
     if after.left <= 0 and (code or stderr or after.size > before.size):
         return after.nearest
     # Past RLIMIT_FSIZE a process dies of a signal, or gets an error if it ignores that.
-    if reported or code == 128 + signal.SIGXFSZ or any(sign in stderr for sign in _TOO_LARGE):
+    # Any command can print that error's words, so they count only if a file can be that large.
+    says_so = after.size >= before.largest_file and any(sign in stderr for sign in _TOO_LARGE)
+    if reported or code == 128 + signal.SIGXFSZ or says_so:
         return before.capacity_limit if before.left > 0 else before.nearest
     return ""
 
