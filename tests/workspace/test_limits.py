@@ -285,11 +285,12 @@ async def test_the_allowance_past_a_share_is_given_once(small_disk, start):
     assert free - shutil.disk_usage(small_disk).free < 8 * MB
 
 
-async def test_files_that_everyone_shares_may_take_all_but_the_reserve(small_disk, start):
+async def test_files_that_everyone_shares_leave_room_for_others(small_disk, start):
     sh = await start(small_disk, owner="")
-    await sh.succeeds("head -c 149M /dev/zero >f && rm f")
-    await sh.meets("disk is full, but for the store's reserve of 50 MB", "yes >f")
-    assert shutil.disk_usage(small_disk).free == pytest.approx(50 * MB, abs=MB / 8)
+    await sh.succeeds("head -c 74M /dev/zero >f && rm f")
+    await sh.meets("all shared files", "yes >f")
+    await (await start(small_disk, "b", "")).meets("all shared files", "yes >f")
+    await (await start(small_disk, "c", "bob")).succeeds("head -c 30M /dev/zero >f")
 
 
 async def test_the_stores_reserve_is_kept(small_disk, start):
