@@ -55,6 +55,16 @@ async def live(app):
     return (await app.call("workspaces.list"))[0]["live"]
 
 
+async def test_the_model_hears_of_an_idle_stop_only_if_tmpdir_had_files(open_app, provider):
+    async with open_app(1, "local", "resource") as app:
+        await sh(app, "ann", 'echo work >"$TMPDIR/f"')
+        await sh(app, "bob", "echo work >f")
+        for resource, told in ("ann", True), ("bob", False):
+            provider.script(call("execute_command", command="true"))
+            result = await app.run("main", "Go", resource=resource)
+            assert ("$TMPDIR was emptied" in result.text) == told
+
+
 async def test_a_background_command_gives_way_and_file_tools_need_no_sandbox(open_app, provider):
     async with open_app(2, "local", "resource") as app:
         for resource in "ann", "bob":

@@ -27,6 +27,7 @@ MAX_BACKGROUND_OF_OWNER = 64
 
 GONE = "had crashed or expired"
 _NOTICE = "[The sandbox {}, so this is a new one. Its processes ended, and {}.]\n"
+_ONLY_TMPDIR = "$TMPDIR was emptied. Its other files are kept"
 _pids = itertools.count(1)  # never reused, so that an old one cannot name a new process
 
 
@@ -74,15 +75,15 @@ class WorkspaceActor(LazyActor):
                 self.replace(GONE, error)
                 await trio.sleep_forever()  # until the calls under way have ended
             finally:
-                # A local sandbox's files outlive it, so the model need not hear of an idle stop.
-                if self._loses_files:
+                # The model need not hear of an idle stop that loses nothing.
+                if self._loses_files or getattr(self.live.sandbox, "has_temporary_files", False):
                     self.replace("was stopped while idle")
 
     def replace(self, reason: str, error: MastradError | None = None) -> None:
         """Retires the sandbox, and leaves a notice for the model that uses the next one."""
         if not self.retired:
             if self.has_sandbox:
-                files = "files may be lost" if self._loses_files else "its files are kept"
+                files = "files may be lost" if self._loses_files else _ONLY_TMPDIR
                 remember(self._notices, self.name, _NOTICE.format(reason, files))
             self.retire(error)
 

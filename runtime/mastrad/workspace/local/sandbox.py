@@ -163,6 +163,13 @@ class LocalSandbox:
             captures[1].add(f"\n[A limit was met: {self._explain(limit)}]\n")
         return command_result(code, *(capture.finish() for capture in captures))
 
+    @property
+    def has_temporary_files(self) -> bool:
+        """Whether $TMPDIR, which goes with the sandbox, has anything in it."""
+        with contextlib.suppress(OSError), os.scandir(self._temporary) as entries:
+            return any(entries)
+        return False
+
     async def wait_until_gone(self) -> None:
         code = await self._server.wait()
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
