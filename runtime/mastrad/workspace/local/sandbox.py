@@ -88,7 +88,7 @@ class LocalSandbox:
             wrapper += ["--ro-bind", str(_HERE), f"{code}/local", "--remount-ro", "/", "--"]
         files = attrs.evolve(files, mount_point=home)
         policy |= {
-            "quota": (quota.limit, quota.has_owner, record, [home, tmp][-len(quota.disks) :]),
+            "quota": (quota.limit, record, [home, tmp][-len(quota.disks) :]),
             "counted": [tmp] if config.read_only else [home, tmp],
             "private_fds": private_fds,
         }
@@ -162,6 +162,13 @@ class LocalSandbox:
         elif limit := _limit_met(limit, code, captures[1].finish(), before, after):
             captures[1].add(f"\n[A limit was met: {self._explain(limit)}]\n")
         return command_result(code, *(capture.finish() for capture in captures))
+
+    @property
+    def has_temporary_files(self) -> bool:
+        """Whether $TMPDIR, which goes with the sandbox, has anything in it."""
+        with contextlib.suppress(OSError), os.scandir(self._temporary) as entries:
+            return any(entries)
+        return False
 
     async def wait_until_gone(self) -> None:
         code = await self._server.wait()
@@ -245,7 +252,9 @@ def _limit_met(reported: str, code: int | None, stderr: str, before: Usage, afte
     if after.left <= 0 and (code or stderr or after.size > before.size):
         return after.nearest
     # Past RLIMIT_FSIZE a process dies of a signal, or gets an error if it ignores that.
-    if reported or code == 128 + signal.SIGXFSZ or any(sign in stderr for sign in _TOO_LARGE):
+    # Any command can print that error's words, so they count only if a file can be that large.
+    says_so = after.size >= before.largest_file and any(sign in stderr for sign in _TOO_LARGE)
+    if reported or code == 128 + signal.SIGXFSZ or says_so:
         return before.capacity_limit if before.left > 0 else before.nearest
     return ""
 

@@ -27,8 +27,8 @@ class Watcher:
     def __init__(self, policy: Any, workers: Collection[int], shared: SharedMemory | None) -> None:
         self._workers, self._max_processes = workers, policy["max_processes"]
         self._memory = MemoryMeter(policy["max_memory"], shared, policy["calls"].get("kcmp"))
-        limit, has_owner, record, disks = policy["quota"]
-        self._disk = DiskMeter(Quota(limit, has_owner, record, disks, lambda: policy["counted"]))
+        limit, record, disks = policy["quota"]
+        self._disk = DiskMeter(Quota(limit, record, disks, lambda: policy["counted"]))
         self._tick, self._due = TICK, 0.0
         self._busy: set[int] = set()
         self._paused: set[int] = set()
@@ -137,7 +137,7 @@ class DiskMeter:
         if not active or not (usage.left <= 0 or usage.record.is_due(rest)):
             return usage, []
         old_size = usage.record.size + self._unlinked_before
-        usage = self._quota.measure()
+        usage = self._quota.measure(during_command=True)
         self._before, self._unlinked_before = {c.worker: c for c in commands}, self.unlinked
         growth = usage.size - old_size
         written = {each: each.written_since(before[each], self._devices) for each in active}
