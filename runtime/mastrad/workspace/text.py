@@ -1,16 +1,14 @@
 """Pages, edits and shortens large texts, in steps short enough for `Share.collect`."""
 
 import codecs
-import re
 from collections.abc import Iterable, Iterator
 
-from mastrad.core.scrubber import output_scrubber
+from mastrad.core.scrubber import COLOURS, output_scrubber
 from mastrad.workspace.live import RequestError
 from mastrad.workspace.output import MAX_RESULT
 
 BLOCK = 2**13  # bytes or characters in one step
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # Their decoders take quadratic time.
 _NOT_FOR_FILES = ("idna", "punycode", "utf-7", "unicode-escape", "raw-unicode-escape")
 _MARKS = {
@@ -99,5 +97,5 @@ def without_colours(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
         end = found if (found := text.find("\x1b", start + BLOCK)) > 0 else len(text)
-        yield _COLOURS.sub("", text[start:end])
+        yield COLOURS.sub("", text[start:end])
         start = end
