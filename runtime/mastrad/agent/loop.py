@@ -46,7 +46,7 @@ async def run_agent(services: Services, agent: AgentSpec, job: Job) -> RunResult
 
 
 async def _ask_model(job: Job, plan: Plan) -> Reply:
-    await job.run.pace(job.owner)
+    await job.run.pace(job.run.owner)
     draft = job.draft
     draft.model = plan.models[0].name
     if job.progress.in_step:

@@ -1,7 +1,7 @@
 """A job, which is one agent's or workflow's part in a run, and the actor that serves jobs."""
 
 import logging
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import attrs
@@ -10,7 +10,7 @@ import trio
 from mastrad.actors.bus import Bus, Request
 from mastrad.actors.supervisor import ChildSpec, contained
 from mastrad.core import events
-from mastrad.core.context import RunContext, enter_run, owner_of
+from mastrad.core.context import RunContext, enter_run
 from mastrad.core.convert import converter
 from mastrad.core.errors import MastradError, describe, leaves, log_fault, outline
 from mastrad.core.events import ReasoningDelta, Retry, TextDelta
@@ -74,10 +74,6 @@ class Job:
     @property
     def result(self) -> RunResult:
         return self._result or self.outcome("running")
-
-    @property
-    def owner(self) -> Hashable:
-        return owner_of(self.run.resource, self.run.thread, self.run.id)
 
     @property
     def over_budget(self) -> bool:
@@ -184,7 +180,7 @@ class Job:
 
     async def attempt(self, executor: Executor, work: Awaitable[RunResult]) -> RunResult:
         """Awaits `work` in the job's scope, and makes a result of an error, stop or timeout."""
-        enter_run(self.run.id, self.owner, self.run.context)
+        enter_run(self.run.id, self.run.owner, self.run.context)
         self.threads = executor.threads
         if self.options.timeout:
             self.scope.relative_deadline = self.options.timeout

@@ -117,6 +117,8 @@ class Run:
     id: str
     resource: str | None
     thread: str | None
+    owner: Hashable
+    """The end user, as limiters know them."""
     turn: int
     context: dict[str, Any] = attrs.field(repr=False)
     temporary_workspace: bool

@@ -11,7 +11,7 @@ import attrs
 import msgspec
 
 from mastrad.core.convert import JsonObject, check_json
-from mastrad.core.counting import check_json_values
+from mastrad.core.counting import MAX_VALUES, check_json_values
 from mastrad.core.events import ReasoningDelta, TextDelta
 from mastrad.core.ids import new_call_id
 from mastrad.core.messages import Call, Ending, Reply, Usage
@@ -90,7 +90,8 @@ class Reader(abc.ABC):
                 self.done = True
             elif event:
                 try:
-                    check_json_values(event)
+                    if len(event) > MAX_VALUES:  # which spares each token a call
+                        check_json_values(event)
                     self._read(event)
                 except (ValueError, RecursionError) as error:
                     raise _unreadable(error) from None

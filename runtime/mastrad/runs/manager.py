@@ -287,7 +287,7 @@ class Runs:
             self.admission.check(owner, thread)
 
     def forget(self, worker: Worker) -> None:
-        self.admission.leave(worker.job.owner, worker.job.run.thread)
+        self.admission.leave(worker.job.run.owner, worker.job.run.thread)
         if self.workers.get(worker.job.run.id) is worker:
             del self.workers[worker.job.run.id]
 
@@ -336,6 +336,7 @@ class Runs:
             id=new.run_id,
             resource=new.resource,
             thread=new.thread,
+            owner=owner_of(new.resource, new.thread, new.run_id),
             turn=claimed.turn,
             context=request.context,
             temporary_workspace=request.temporary_workspace,
@@ -357,7 +358,7 @@ class Runs:
             if last.job.run.turn < run.turn:
                 worker.ahead, self._last_turns[run.thread] = last.job.finished, worker
         self.workers[run.id] = worker
-        self.admission.enter(job.owner, run.thread)
+        self.admission.enter(run.owner, run.thread)
         self.bus.send(spec.address, worker)
         return worker
 

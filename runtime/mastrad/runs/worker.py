@@ -111,7 +111,7 @@ class Worker:
             if self.ahead is not None:
                 await self.ahead.wait()
             await self._manager.wait_for_turn(job.run.thread, job.run.turn)
-        async with self._manager.admission.slots.hold(job.owner):
+        async with self._manager.admission.slots.hold(job.run.owner):
             return await executor.execute(job.spec, job)
 
     async def _catch_up(self, sink: Sink, after: int) -> None:

@@ -89,7 +89,7 @@ class Scoring:
         for scorer in scorers:
             if draw >= scorer.definition.sample or scorer.needs_expected:
                 continue
-            if not self._places.has_room(job.owner):
+            if not self._places.has_room(job.run.owner):
                 waiting = self._places.borrowed - self._workers.borrowed
                 full = f"it was not scored, since {waiting} others wait. Lower `sample`."
                 self._save(scorer.key, answer, full, None)

@@ -119,7 +119,7 @@ class Steps:
         await trio.lowlevel.checkpoint()
         job = self._job
         if position not in self._begun:
-            await job.run.pace(job.owner)
+            await job.run.pace(job.run.owner)
         if call := self._begun.get(position):
             self._check_same(call, name, fingerprint)
         elif fingerprint.exact in self._unmatched:
