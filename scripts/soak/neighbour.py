@@ -18,7 +18,7 @@ import time
 import traceback
 
 from scripts.compare.meters import children, status_kib
-from scripts.soak.noise import NOISES, Neighbour
+from scripts.soak.noise import NOISES, Neighbour, leaves_background_commands
 from scripts.soak.ordeals import call
 from tests.support.project import agent, eventually
 
@@ -27,6 +27,7 @@ CAPS = {"the daemon's memory": 400, "all sandboxes' memory": 1536, "the growth o
 SLOWDOWN, FLOOR = 5, 0.1
 PAUSE = 0.02  # between the quiet user's runs
 REST = 1.0  # between two rounds of one noise
+ONCE = (leaves_background_commands,)  # its commands stay until the end
 
 LIMITS = {"max_memory_mb": SANDBOX_MIB, "max_disk_mb": SANDBOX_MIB}
 MAIN = f"""memory=Memory(last_messages=20),
@@ -119,7 +120,7 @@ def _make_noise(root, path, port, pid, seconds):
 
     def repeat(noise):
         try:
-            while not rounds[noise.__name__] or time.monotonic() < end:
+            while not rounds[noise.__name__] or (noise not in ONCE and time.monotonic() < end):
                 noise(neighbour)
                 rounds[noise.__name__] += 1
                 time.sleep(REST)

@@ -15,7 +15,7 @@ from scripts.soak.ordeals import call
 from tests.support.project import Raw
 
 NOISES = []
-BACKGROUND_USERS = 70
+BACKGROUND_USERS = 64
 
 
 def noise(function):
@@ -59,8 +59,8 @@ def takes_memory(neighbour):
 @noise
 def leaves_background_commands(neighbour):
     for number in range(BACKGROUND_USERS):
-        text = neighbour.sh("sleep 600", f"lingers-{number}", background=True)
-        assert "Started" in text or "in the background already" in text, text
+        text = neighbour.sh("sleep 3600", f"lingers-{number}", background=True)
+        assert "Started" in text, text
 
 
 @noise

@@ -23,7 +23,7 @@ from mastrad.definitions import Definitions, RootSpec
 from mastrad.job.job import Job, JobRequest
 from mastrad.job.run import Publisher, Run
 from mastrad.models.catalog import Models
-from mastrad.runs.admission import Admission
+from mastrad.runs.admission import SLOW_PACE, Admission
 from mastrad.runs.events import RELAY_LEASE, ending_events, send_all, stored_events
 from mastrad.runs.worker import Worker, release_idle
 from mastrad.store.journal import StoredEntry
@@ -294,30 +294,35 @@ class Runs:
     @contextlib.contextmanager
     def _admit(
         self, resource: str | None, thread: str | None, run_id: str, limited: bool = True
-    ) -> Iterator[None]:
+    ) -> Iterator[Hashable]:
         """Counts a run while it is being claimed. Its caller must launch it with no checkpoint."""
         self.check_room(owner := owner_of(resource, thread, run_id), thread, limited)
         self.admission.enter(owner, thread)
         self._admitting += 1
         try:
-            yield
+            yield owner
         finally:
             self._admitting -= 1
             self.admission.leave(owner, thread)
 
     async def _create(self, new: NewRun, input: Sequence[Message], fresh: bool) -> Worker | None:
         """Stores and launches a run, in its turn. Returns `None` if its id is taken."""
+        if new.run_id in self.workers:
+            return None
         created = self._creating.setdefault(new.run_id, trio.Event())
         try:
-            if await self.admission.pace(owner_of(new.resource, new.thread, new.run_id)):
-                await self.directory.find(new.agent)  # which a reload may have removed meanwhile
-            if new.run_id in self.workers:
-                return None
-            definitions = self.directory.definitions
-            screened = definitions.runnables[new.agent].hooks.screens_input
-            with self._admit(new.resource, new.thread, new.run_id):
+            with self._admit(new.resource, new.thread, new.run_id) as owner:
+                if await self.admission.pace(owner):  # a drain or a reload may have come meanwhile
+                    self.check_room(owner, new.thread, limited=False)
+                    await self.directory.find(new.agent)
+                definitions = self.directory.definitions
+                screened = definitions.runnables[new.agent].hooks.screens_input
                 claimed = await self.store.runs.create(new, () if screened else input, fresh=fresh)
             return self._launch(claimed, new, definitions, input, {}, screened) if claimed else None
+        except MastradError as error:
+            if error.code == "overloaded":  # or a flood of refusals would fill the event loop
+                await trio.sleep(SLOW_PACE)
+            raise
         finally:
             self._creating.pop(new.run_id, None)
             created.set()
