@@ -62,7 +62,7 @@ QUIET_RUNS = [
 
 
 def serve(project):
-    options = {"stderr": subprocess.PIPE, "cwd": project.root}
+    options = {"stderr": subprocess.PIPE, "cwd": project.root, "start_new_session": True}
     daemon = project.write(FILES).serve("--http", "127.0.0.1:0", **options)
     made = daemon.call(
         "workspaces.exec", agent="main", resource="noisy", command=MAKE_FILES, timeout=300
@@ -76,15 +76,15 @@ def measure(project, seconds, tell):
     daemon = serve(project)
     for script, params in QUIET_RUNS:  # or first uses would raise the figure that is compared with
         daemon.run("main", script, resource="quiet", **params)
-    complaints, began = [], time.monotonic()
-    alone = _time_quiet_runs(daemon, lambda: time.monotonic() > began + seconds / 4, complaints)
+    complaints = []
+    alone = _time_quiet_runs(daemon, seconds / 4, complaints)
 
     spawn = multiprocessing.get_context("spawn")
     port = int(daemon.actor("web")["url"].rpartition(":")[2])
     with spawn.Pool(1) as pool:
         where = project.root, daemon.socket, port, daemon.process.pid
         noisy = pool.apply_async(_make_noise, (*where, seconds))
-        beside = _time_quiet_runs(daemon, noisy.ready, complaints)
+        beside = _time_quiet_runs(daemon, seconds, complaints)
         rounds, peaks, faults = noisy.get()
 
     tell("The neighbour's rounds: " + ", ".join(f"{n} {name}" for name, n in rounds.items()))
@@ -99,9 +99,10 @@ def measure(project, seconds, tell):
     return complaints + faults + _stop_while_blocked(daemon)
 
 
-def _time_quiet_runs(daemon, is_over, complaints):
-    times = []
-    for script, params in itertools.takewhile(lambda _: not is_over(), itertools.cycle(QUIET_RUNS)):
+def _time_quiet_runs(daemon, seconds, complaints):
+    times, end, runs = [], time.monotonic() + seconds, itertools.cycle(QUIET_RUNS)
+    while time.monotonic() < end:
+        script, params = next(runs)
         began = time.perf_counter()
         with daemon.client.stream("main", script, resource="quiet", **params) as stream:
             failed = [each for each in stream if each.type == "tool-result" and each.is_error]
@@ -114,7 +115,8 @@ def _time_quiet_runs(daemon, is_over, complaints):
 
 def _make_noise(root, path, port, pid, seconds):
     """Repeats each noise in a thread of its own. Returns how often, the peaks, and any faults."""
-    os.nice(10)  # a real client would be on another machine
+    # A real client would be on another machine.
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     neighbour, end = Neighbour(root, path, port), time.monotonic() + seconds
     rounds, faults = collections.Counter(), []
 

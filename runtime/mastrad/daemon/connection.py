@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 MAX_IN_FLIGHT = 20_000
 BATCH = 8  # requests of a burst that are admitted together
 BATCH_WAIT = 0.003
+LONG_BURST, LONG_WAIT = 64, 0.01  # about as many a second as the daemon can run
 
 Dispatch = Callable[[str, object, Sink], Awaitable[Any]]
 
@@ -64,7 +65,7 @@ class Connection:
                 for count, frame in enumerate(decoder.feed(data), 1):
                     self._receive_frame(frame, requests)
                     if count % BATCH == 0:
-                        await self._wait_for_batch(earlier)
+                        await self._wait_for_batch(earlier, count)
                         earlier = self._in_flight
                 await self.wait_writable()
             while self.busy and not self._stream.is_hung_up():  # it only shut down its writing side
@@ -74,13 +75,13 @@ class Connection:
             self._queue(wire.failure(None, error))
             await trio.sleep(0.05)  # lets the writer send the error
 
-    async def _wait_for_batch(self, earlier: int) -> None:
+    async def _wait_for_batch(self, earlier: int, count: int) -> None:
         """Waits briefly until only the `earlier` number of requests are open.
 
         Otherwise a burst would fill the event loop and the store's queues, ahead of other clients.
         """
         await trio.lowlevel.checkpoint()
-        with trio.move_on_after(BATCH_WAIT):
+        with trio.move_on_after(BATCH_WAIT if count <= LONG_BURST else LONG_WAIT):
             while self._in_flight > earlier:
                 await self._answered.park()
 

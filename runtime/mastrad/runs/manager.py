@@ -23,7 +23,7 @@ from mastrad.definitions import Definitions, RootSpec
 from mastrad.job.job import Job, JobRequest
 from mastrad.job.run import Publisher, Run
 from mastrad.models.catalog import Models
-from mastrad.runs.admission import SLOW_PACE, Admission
+from mastrad.runs.admission import Admission
 from mastrad.runs.events import RELAY_LEASE, ending_events, send_all, stored_events
 from mastrad.runs.worker import Worker, release_idle
 from mastrad.store.journal import StoredEntry
@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 POLL = 0.05  # seconds between looks at a run that is in another process
 IDLE_POLL = 2.0  # and at one that sleeps
 MAX_RECOVERIES = 3
+REFUSAL_DELAY = 0.02
 
 _STOPPING = "shutting_down", "the daemon is stopping. Try again when it is back."
 _RESTARTING = "restarting", "the daemon is restarting. Connect again, and repeat the request."
@@ -321,7 +322,7 @@ class Runs:
             return self._launch(claimed, new, definitions, input, {}, screened) if claimed else None
         except MastradError as error:
             if error.code == "overloaded":  # or a flood of refusals would fill the event loop
-                await trio.sleep(SLOW_PACE)
+                await trio.sleep(REFUSAL_DELAY)
             raise
         finally:
             self._creating.pop(new.run_id, None)

@@ -72,6 +72,8 @@ def run_worker(sock: _socket.socket, policy: Any, notify: int) -> None:
     """Runs commands, and reports each with `exit`, or with `last` if the server must clean up."""
     wakeup = watch_children()
     os.nice(NICE)  # which lowers the priority of disk access too
+    if LINUX:  # so that whatever else wakes up takes the core at once
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
     shared = SharedMemory() if policy["own_ipc"] else None
     refused = confine.apply(policy)
     while (message := receive(sock))[0]:
