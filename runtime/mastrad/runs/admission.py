@@ -14,8 +14,8 @@ from mastrad.core.errors import MastradError
 
 MAX_TURNS = 1000  # on one thread, under way or queued
 PACED_ABOVE = 8  # runs of one end user
-PRECEDENCE = 0.02  # seconds for which a step of anyone else slows that end user down
-SLOW_PACE = 0.004  # to one step in this time
+PRECEDENCE = 0.05  # seconds for which a step of anyone else slows that end user down
+SLOW_PACE = 0.01  # to one step in this time
 
 
 @attrs.define
