@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
+import trio
 
 from mastrad.core.convert import Invalid, JsonObject
+from mastrad.core.errors import MastradError
 from mastrad.core.events import Sink
 from mastrad.core.ids import new_run_id
 from mastrad.core.messages import Message
@@ -14,6 +16,7 @@ from mastrad.core.results import RunResult
 from mastrad.runs.manager import Following, Runs
 from mastrad.store.runs import NewRun, Request
 
+REFUSAL_DELAY = 0.02  # or a flood of refused requests would fill the event loop
 PAGE_SIZE = attrs.validators.and_(attrs.validators.ge(1), attrs.validators.le(1000))
 POSITION = attrs.validators.and_(attrs.validators.ge(0), attrs.validators.lt(2**63))  # in SQLite
 
@@ -47,5 +50,10 @@ class StartParams(FollowParams):
         request = Request(self.context or JsonObject({}), stored_agent=stored, **more)
         new = NewRun(self.run_id or new_run_id(), root, self.resource, thread, self.detach, request)
         how = self.following(sink)
-        result = await runs.start(new, input, how.sink, fresh=not self.run_id)
+        try:
+            result = await runs.start(new, input, how.sink, fresh=not self.run_id)
+        except MastradError as error:
+            if error.code == "overloaded":
+                await trio.sleep(REFUSAL_DELAY)
+            raise
         return await runs.wait_through_sleeps(result, how)

@@ -18,6 +18,7 @@ _SECRET_WORD = re.compile(
 )
 # These mean a secret whatever the value is like, where SORT_KEY or MAX_TOKENS do not.
 _STRONG_NAME = re.compile(r"(secret|pass\w*|pwd|token|credentials?)$", re.IGNORECASE)
+_REGION_OR_DATE = re.compile(r"[a-z]{2,12}(-[a-z]+){1,2}-?\d|\d{4}-\d\d-\d\d")
 _USER_INFO = re.compile(r"://(?:[^\s/@:]*:(?!\d+[?#])([^\s/]+)|([^\s/@:]{16,}))@")
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])([\w-]{1,64})"?\s*(?:=|:(?=\s*"))\s*(?:"([^"]+)"|'([^']+)'|([^\s"'&;]+))"""
@@ -75,9 +76,9 @@ def looks_random(text: str) -> bool:
     return False
 
 
-def may_be_key(text: str, shortest: int = 10) -> bool:
+def may_be_key(text: str) -> bool:
     """Returns false only for a word, a sentence, a path, a host or a plain URL."""
-    if len(text) < shortest or re.search(r"\s", text) or (text.isalpha() and len(text) < 16):
+    if len(text) < 10 or re.search(r"\s", text) or (text.isalpha() and len(text) < 16):
         return False
     if re.search("[/.@]", text):
         is_mixed = all(re.search(kind, text) for kind in ("[a-z]", "[A-Z]", "[0-9]"))
@@ -115,7 +116,7 @@ def in_given(name: str, value: str, secret: bool = False) -> Iterator[Secret]:
     if secret or is_secret_name(name):
         yield from _named(name, value)
     elif len(value) >= SHORTEST_SECRET and not _is_path(value):
-        yield Secret(value, name, may_be_key(value, 16) or _is_token(value))
+        yield Secret(value, name, may_be_key(value) and not _REGION_OR_DATE.fullmatch(value))
     yield from _inside(name, value)
 
 

@@ -37,7 +37,6 @@ log = logging.getLogger(__name__)
 POLL = 0.05  # seconds between looks at a run that is in another process
 IDLE_POLL = 2.0  # and at one that sleeps
 MAX_RECOVERIES = 3
-REFUSAL_DELAY = 0.02
 
 _STOPPING = "shutting_down", "the daemon is stopping. Try again when it is back."
 _RESTARTING = "restarting", "the daemon is restarting. Connect again, and repeat the request."
@@ -320,10 +319,6 @@ class Runs:
                 screened = definitions.runnables[new.agent].hooks.screens_input
                 claimed = await self.store.runs.create(new, () if screened else input, fresh=fresh)
             return self._launch(claimed, new, definitions, input, {}, screened) if claimed else None
-        except MastradError as error:
-            if error.code == "overloaded":  # or a flood of refusals would fill the event loop
-                await trio.sleep(REFUSAL_DELAY)
-            raise
         finally:
             self._creating.pop(new.run_id, None)
             created.set()

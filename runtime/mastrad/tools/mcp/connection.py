@@ -24,8 +24,8 @@ from mastrad.core.attachments import Attachment
 from mastrad.core.errors import MastradError, describe
 from mastrad.core.messages import UNKNOWN_EFFECT, ToolSpec
 from mastrad.core.schema import Schema
-from mastrad.core.scrubber import output_scrubber, scrub
-from mastrad.core.secrets import EnvRef
+from mastrad.core.scrubber import Scrubber, output_scrubber, scrub
+from mastrad.core.secrets import SHORTEST_SECRET, EnvRef, in_setting
 from mastrad.tools.mcp.definition import ServerSettings
 
 log = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Connection:
     async def call(self, tool: str, arguments: dict[str, Any], emit: Callable[[str], None]) -> Any:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             if message:
-                emit(f"{output_scrubber(with_context=False).mask(message)}\n")
+                emit(f"{self._mask(message)}\n")
 
         self._calls += 1
         try:
@@ -96,7 +96,7 @@ class Connection:
             self._calls -= 1
         if result.is_error:
             raise MastradError("mcp_tool_failed", scrub(_text(result)))
-        text = output_scrubber(with_context=False).mask(_text(result))
+        text = self._mask(_text(result))
         images = [  # typed by their content, since providers refuse one that is mislabelled
             Attachment(base64.b64decode(block.data))
             for block in result.content
@@ -202,6 +202,12 @@ class Connection:
             except ValueError as error:
                 log.warning("mcp:%s: tool %r is left out: %s", self._name, tool.name, error)
         self.tools, self._listed = tools, found
+
+    def _mask(self, text: str) -> str:
+        """Masks secrets, and any value that the server was given from the environment."""
+        given = (each for pair in self._settings.values.items() for each in in_setting(*pair))
+        own = Scrubber.of(each for each in given if len(each.text) >= SHORTEST_SECRET)
+        return own.mask(output_scrubber(with_context=False).mask(text))
 
     def _failure(self, what: str) -> MastradError:
         return MastradError("mcp_failed", f"MCP server {self._name!r} {scrub(what)}")
