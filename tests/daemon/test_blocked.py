@@ -98,8 +98,8 @@ def test_a_forked_child_can_print_and_its_signals_are_its_own(project, provider)
 BLOCKS = {
     "sleeping": "time.sleep(1000)",
     "holding the GIL": "re.match('(a+)+$', 'a' * 99 + 'b')",
-    "waiting in C": "(db := sqlite3.connect('db', 1000)).execute('BEGIN EXCLUSIVE');"
-    "sqlite3.connect('db', 1000).execute('BEGIN EXCLUSIVE')",
+    "waiting in C": "(db := sqlite3.connect('db', timeout=1000)).execute('BEGIN EXCLUSIVE');"
+    "sqlite3.connect('db', timeout=1000).execute('BEGIN EXCLUSIVE')",
 }
 
 
