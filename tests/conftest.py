@@ -10,8 +10,10 @@ import trio.testing
 
 from mastrad import Agent, Mastra, MastradError
 from mastrad.core import scrubber
+from mastrad.models import retry
 from mastrad.models.local.fetch import GRANITE, fetch
 from mastrad.models.providers import WELL_KNOWN
+from tests.support.apis import Apis
 from tests.support.project import Project
 from tests.support.provider import Provider
 
@@ -52,6 +54,15 @@ def project(tmp_path, provider):
     yield made
     for daemon in made.daemons:
         daemon.kill()
+
+
+@pytest.fixture
+def apis(project, monkeypatch):
+    """Gives the project the providers `chat`, `oai`, `ant` and `gem`."""
+    monkeypatch.setattr(retry, "LONGEST_DELAY", 0.001)
+    with Apis() as server:
+        project.write({"mastra.toml": project.settings + server.settings()})
+        yield server
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import pytest
 
 from mastrad import Attachment, Memory, Processor, Tripwire
 from mastrad.memory import refusals, turns
-from mastrad.models import retry
 from mastrad.store import history
-from tests.support.apis import APIS, Apis, Turn
+from tests.support.apis import APIS, Turn
 from tests.support.provider import Gate, Refusal, call, says
 
 MEMORIES = pytest.mark.parametrize(
@@ -105,14 +104,6 @@ async def test_a_thread_longer_than_a_page_is_read_whole(open_agent, provider, m
             await say(app, "bad input", each)
     said = [message["content"] for message in provider.requests[-1]["messages"][1:]]
     assert [*said, "ok"] == [m["content"] for each in inputs for m in [*each, {"content": "ok"}]]
-
-
-@pytest.fixture
-def apis(project, monkeypatch):
-    monkeypatch.setattr(retry, "LONGEST_DELAY", 0.001)
-    with Apis() as server:
-        project.write({"mastra.toml": project.settings + server.settings()})
-        yield server
 
 
 @pytest.mark.parametrize(

@@ -156,13 +156,8 @@ class _Search:
     ) -> Reply | None:
         """Starts the step over, for the user to see. Returns `None` if it is refused."""
         await emit(retry)
-        try:
-            reply = await self._send(messages, emit)
-        except ModelError as error:
-            if not _is_refusal(error):
-                raise
-            return None
-        if _is_blocked(reply):
+        reply = await self._try(messages, emit)
+        if reply and _is_blocked(reply):
             self._job.record(SideRequest(reply.model, reply.usage, reply.cost))
             return None
         return reply
@@ -191,14 +186,19 @@ class _Search:
         return await self._bisect(suspects, absent)
 
     async def _accepts(self, messages: Sequence[AnyMessage]) -> bool:
-        try:
-            reply = await self._send(messages, discard_event)
-        except ModelError as error:
-            if not _is_refusal(error):
-                raise
+        if not (reply := await self._try(messages, discard_event)):
             return False
         self._job.record(SideRequest(reply.model, reply.usage, reply.cost))
         return not _is_blocked(reply)
+
+    async def _try(self, messages: Sequence[AnyMessage] | None, emit: Emit) -> Reply | None:
+        """Sends a request. Returns `None` for a refusal, and raises any other error."""
+        try:
+            return await self._send(messages, emit)
+        except ModelError as error:
+            if not _is_refusal(error):
+                raise
+            return None
 
     def _without(self, suspects: Collection[_Suspect]) -> list[AnyMessage]:
         changed = self._replacements(suspects)

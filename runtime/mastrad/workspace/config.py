@@ -13,6 +13,7 @@ from mastrad.core import scrubber
 from mastrad.core.convert import Fault
 from mastrad.core.errors import MastradError, suggest
 from mastrad.core.secrets import EnvRef, check_variable, holds_secret, is_secret_name
+from mastrad.models.schemas import resolve as follow_reference
 from mastrad.workspace.providers import Provider
 
 Keys = tuple[str, ...]
@@ -28,18 +29,18 @@ _NOT_TEXT = ("integer", "number", "boolean", "array", "object")
 class _Schemas:
     """The parts of a JSON Schema that may describe one value, with references followed."""
 
-    root: JsonSchema
+    root: dict[str, Any]
     parts: tuple[JsonSchema, ...]
 
     @classmethod
     def of(cls, provider: Provider) -> Self:
-        return cls(root := provider.config_schema or {}, (root,))
+        return cls(root := dict(provider.config_schema or {}), (root,))
 
     def expand(self, choose: Callable[[list[Any]], list[Any]] = list) -> Self:
         """Adds the parts that these refer to or combine. `choose` picks a union's members."""
         parts = list(self.parts)
         for part in parts:
-            more = [self._target(part.get("$ref")), *part.get("allOf", ())]
+            more = [follow_reference(self.root, part.get("$ref")) or None, *part.get("allOf", ())]
             more += [member for key in _UNIONS for member in choose(part.get(key, []))]
             parts += [m for m in more if isinstance(m, Mapping) and all(m is not p for p in parts)]
         return attrs.evolve(self, parts=tuple(parts))
@@ -53,22 +54,15 @@ class _Schemas:
 
     def best_match(self, members: list[Any], value: Any) -> list[Any]:
         """Picks the member of a union that the value is for: the one it has fewest faults by."""
-        shared = {key: self.root[key] for key in ("$defs", "definitions") if key in self.root}
+        shared: JsonSchema = {
+            key: self.root[key] for key in ("$defs", "definitions") if key in self.root
+        }
 
         def misfit(member: JsonSchema) -> tuple[bool, int]:
             errors = list(_errors({**shared, **member}, value))
             return any(e.kind.name == "type" and not e.instance_path for e in errors), len(errors)
 
         return sorted((each for each in members if isinstance(each, Mapping)), key=misfit)[:1]
-
-    def _target(self, reference: object) -> Any:
-        if not (isinstance(reference, str) and reference.startswith("#")):
-            return None
-        target: Any = self.root
-        for name in reference.split("/")[1:]:
-            name = name.replace("~1", "/").replace("~0", "~")
-            target = target.get(name) if isinstance(target, Mapping) else None
-        return target
 
 
 def faults(provider: Provider, config: Mapping[str, Any]) -> Iterator[Fault]:
